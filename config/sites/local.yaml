@@ -1,0 +1,2 @@
+# The site of a run on this machine, when no other is given.
+scrape_interval_s: 1

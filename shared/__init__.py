@@ -1,0 +1,1 @@
+"""What every framework has in common. Nothing here knows a framework by name."""

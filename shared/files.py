@@ -1,0 +1,158 @@
+"""Reading files as people save them, and writing files that are whole or absent."""
+
+import codecs
+import contextlib
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from opd.shared.errors import BadInput
+
+PACKAGE = Path(__file__).parent.parent
+"""The folder that holds `config/` and `data/`, in a checkout and in an installed wheel alike."""
+
+_PARTIAL = ".opd-partial"
+
+
+def decode_text(data: bytes, name: object) -> str:
+    """UTF-8 with or without a BOM, or UTF-16 with one."""
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path, max_bytes: int | None = None) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(-1 if max_bytes is None else max_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if max_bytes is not None and len(data) > max_bytes:
+        raise BadInput(f"{path} is over the limit of {max_bytes // 1024} KiB. Is it the right file?")
+    return decode_text(data, path)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return orjson.loads(read_text(path))
+    except orjson.JSONDecodeError as error:
+        raise BadInput(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+
+
+def read_log(path: Path) -> Iterator[dict[str, Any]]:
+    """The rows of a JSON Lines file that a run appends to. A missing file is empty; a cut last line is left out."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            line = line.removeprefix(codecs.BOM_UTF8)
+            if not line.strip():
+                continue
+            try:
+                yield orjson.loads(line)
+            except orjson.JSONDecodeError:
+                if line.endswith(b"\n"):
+                    raise BadInput(f"{path}, line {number}: not valid JSON. Mend or remove that line.") from None
+
+
+def json_lines(rows: Iterable[Any]) -> bytes:
+    return b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+
+
+def append_log(path: Path, rows: Iterable[Any]) -> None:
+    """Add rows in one write, after dropping any line that a killed writer left cut."""
+    with path.open("a+b") as file:
+        end = keep = file.tell()
+        while keep > 0:
+            start = max(0, keep - 4096)
+            newline = os.pread(file.fileno(), keep - start, start).rfind(b"\n")
+            keep = start + newline + 1
+            if newline >= 0:
+                break
+        if keep < end:
+            file.truncate(keep)
+        file.write(json_lines(rows))
+
+
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}{_PARTIAL}")
+
+
+def _write_through(descriptor: int, data: bytes) -> None:
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(data)
+    os.fsync(descriptor)
+
+
+def _write_unnamed(partial: Path, data: bytes) -> None:
+    """Write to a file with no name, which vanishes if we are killed, and name it once it is whole."""
+    with contextlib.ExitStack() as stack:
+        folder = os.open(partial.parent, os.O_RDONLY)
+        stack.callback(os.close, folder)
+        descriptor = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
+        stack.callback(os.close, descriptor)
+        _write_through(descriptor, data)
+        os.link(f"/proc/self/fd/{descriptor}", partial.name, dst_dir_fd=folder)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replace `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = _partial_name(path)
+    try:
+        try:
+            _write_unnamed(partial, data)
+        except (OSError, AttributeError):  # NFS and macOS have no unnamed files
+            with partial.open("wb") as file:
+                _write_through(file.fileno(), data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the name `path` only once the block has finished."""
+    partial = _partial_name(path)
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def is_partial(path: Path) -> bool:
+    return path.name.endswith(_PARTIAL)
+
+
+def remove_partials(folder: Path) -> None:
+    """Clear what killed writers left under `folder`. The caller must hold the folder's lock."""
+    for partial in sorted(folder.rglob(f".*{_PARTIAL}")):
+        if partial.is_dir():
+            shutil.rmtree(partial, ignore_errors=True)
+        else:
+            partial.unlink(missing_ok=True)
+
+
+def digest(value: Any) -> str:
+    """SHA-256 of plain data, whatever the order of its keys."""
+    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def stable_seed(*parts: object) -> int:
+    """A 31-bit seed that depends on `parts` alone."""
+    return int(digest(parts)[:8], 16) >> 1

@@ -1,0 +1,1 @@
+"""Recipes, layouts and sites: strict models and their loader."""

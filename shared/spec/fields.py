@@ -1,0 +1,87 @@
+"""The base model and the field types that recipes, layouts and sites share."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+
+from opd.shared.errors import nearest, same_name
+from opd.shared.spec.yaml_text import Text, inferred
+
+
+class KeyProblem(ValueError):
+    """A problem that a whole model finds, but that is about one of its keys."""
+
+    def __init__(self, key: str | tuple[str, ...], message: str) -> None:
+        super().__init__(message)
+        self.path = (key,) if isinstance(key, str) else key
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, given: Any) -> Any:
+        if given is None:  # a section whose lines are all commented out
+            return {}
+        if not isinstance(given, dict):
+            return given
+        given = dict(given)
+        for key, value in given.items():
+            if key not in cls.model_fields:
+                raise KeyProblem(key, f"unknown key. {nearest(key, cls.model_fields)}")
+            annotation = cls.model_fields[key].annotation
+            if get_origin(annotation) is Literal and isinstance(value, str):
+                given[key] = same_name(value, get_args(annotation))
+                if given[key] is None:
+                    raise KeyProblem(key, f"{value!r} is not valid. {nearest(value, get_args(annotation))}")
+        return given
+
+
+def local_path(value: Any) -> Any:
+    """Expand `~`, and start a relative path from the file that holds it."""
+    if not isinstance(value, str):
+        return value
+    if not value or "\0" in value:
+        raise ValueError("this is not a path")
+    path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    return Path(os.path.normpath((value.folder if isinstance(value, Text) else Path.cwd()) / path))
+
+
+_CLOCK = re.compile(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)")
+_UNITS = re.compile(r"(?:(\d{1,3})d)?(?:(\d{1,4})h)?(?:(\d{1,6})m(?:in)?)?(?:(\d{1,8})s)?")
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    found = _CLOCK.fullmatch(value.strip()) or _UNITS.fullmatch(value.replace(" ", "").lower())
+    if not found:  # this includes `90` and `4:00`, which Slurm and people read differently
+        raise ValueError(f"{value!r} is not a clear duration. Write 04:00:00, 1-12:00:00, 4h, 90m or 30s")
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def clock(seconds: float) -> str:
+    whole = round(seconds)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"
+
+
+def _name(value: Any) -> Any:
+    if isinstance(value, str) and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", value):
+        raise ValueError(f"{value!r} cannot be a name: use up to 64 letters, digits, - and _")
+    return value
+
+
+Duration = Annotated[int, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(clock)]
+LocalPath = Annotated[Path, BeforeValidator(local_path)]
+Name = Annotated[str, BeforeValidator(_name)]
+"""Safe inside a file name and a metric label."""
+FreeForm = Annotated[dict[str, Any], BeforeValidator(lambda value: inferred({} if value is None else value))]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Whole = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(gt=0, le=1)]

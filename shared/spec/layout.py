@@ -1,0 +1,114 @@
+"""The layout: which GPUs of which nodes train, generate and teach."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from opd.shared.errors import BadInput
+from opd.shared.spec.fields import Count, Fraction, KeyProblem, Strict
+from opd.shared.spec.recipe import Recipe
+
+Role = Literal["trainer", "policy", "teacher"]
+Few = Annotated[int, Field(ge=0, le=1024)]
+
+
+class Node(Strict):
+    """What one node holds. GPUs are handed out in this order: trainer, teachers, policy engines."""
+
+    trainer_gpus: Few = 0
+    teachers: Few = 0
+    policy_engines: Few = 0
+
+
+class Trainer(Strict):
+    tensor_parallel: Count = 1
+    sequence_parallel: bool = False
+    expert_parallel: Count = 1
+    context_parallel: Count = 1
+    tokens_per_gpu: Count = 32_768
+    cpu_optimizer: bool = False
+
+
+class Engine(Strict):
+    tensor_parallel: Count = 1
+    replicas: Count = 1
+    """Copies within one entry of `nodes`, as when a teacher is given a whole node."""
+    memory_fraction: Fraction = 0.8
+
+    @property
+    def gpus(self) -> int:
+        return self.tensor_parallel * self.replicas
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One trainer node or one server. On a layout without nodes, every slot shares the machine and has no GPU list."""
+
+    role: Role
+    node: int
+    gpus: tuple[int, ...]
+    task: str | None = None
+
+
+class Layout(Strict):
+    name: str
+    default_recipe: str = "mopd"
+    gpu: str | None = None
+    gpus_per_node: Annotated[int, Field(ge=1, le=1024)] = 8
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    nodes: tuple[Node, ...] = ()
+    """Empty for a run on this machine."""
+    trainer: Trainer = Trainer()
+    policy: Engine = Engine()
+    teacher: Engine = Engine(memory_fraction=0.5)
+    in_flight: Count = 256
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.is_local:
+            return self
+        if self.gpu is None:
+            raise KeyProblem("gpu", "a layout with nodes must name its GPU, such as H100")
+        for number, node in enumerate(self.nodes):
+            used = node.trainer_gpus + node.teachers * self.teacher.gpus + node.policy_engines * self.policy.gpus
+            if used > self.gpus_per_node:
+                raise KeyProblem("nodes", f"node {number} needs {used} GPUs, but gpus_per_node is {self.gpus_per_node}")
+        for field in ("trainer_gpus", "policy_engines"):
+            if not any(getattr(node, field) for node in self.nodes):
+                raise KeyProblem("nodes", f"no node has {field}")
+        return self
+
+    @property
+    def is_local(self) -> bool:
+        return not self.nodes
+
+    @property
+    def total_gpus(self) -> int:
+        """Every GPU that is paid for, used or not."""
+        return int(self.gpu is not None) if self.is_local else len(self.nodes) * self.gpus_per_node
+
+    def slots(self, recipe: Recipe) -> list[Slot]:
+        """Where each role runs. Spare room for teachers holds further copies of them."""
+        served = [task for task, teacher in recipe.teachers.items() if teacher.model]
+        if self.is_local:
+            return [Slot("trainer", 0, ()), Slot("policy", 0, ()), *(Slot("teacher", 0, (), task) for task in served)]
+        room = sum(node.teachers for node in self.nodes)
+        if room < len(served):
+            raise BadInput(
+                f"{self.name} has room for {room} teacher{'s' * (room != 1)}, but recipe {recipe.name} has "
+                f"{len(served)} ({', '.join(served)}).\nUse a layout with more teachers, such as h100x3 or b200x2, "
+                "or a recipe with fewer, such as --recipe opd-caesar."
+            )
+        slots, tasks = [], itertools.cycle(served)
+        for number, node in enumerate(self.nodes):
+            wanted: list[tuple[Role, int, str | None]] = [("trainer", node.trainer_gpus, None)] * bool(
+                node.trainer_gpus
+            )
+            for task in itertools.islice(tasks, node.teachers):
+                wanted += [("teacher", self.teacher.tensor_parallel, task)] * self.teacher.replicas
+            wanted += [("policy", self.policy.tensor_parallel, None)] * (node.policy_engines * self.policy.replicas)
+            free = itertools.count()
+            slots += [Slot(role, number, tuple(itertools.islice(free, size)), task) for role, size, task in wanted]
+        return slots

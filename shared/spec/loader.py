@@ -1,0 +1,171 @@
+"""Finds config files by name or path, follows `extends`, applies `--set`, and words what is wrong."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from opd.shared.errors import BadInput, choose, nearest, same_name
+from opd.shared.files import PACKAGE
+from opd.shared.spec import yaml_text
+from opd.shared.spec.fields import KeyProblem, local_path
+from opd.shared.spec.layout import Layout
+from opd.shared.spec.recipe import Recipe
+from opd.shared.spec.site import Site
+from opd.shared.spec.spec import Spec
+from opd.shared.spec.yaml_text import Origin, Text
+
+CONFIG = PACKAGE / "config"
+MAX_PARENTS = 16
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def builtin_names(kind: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIG / f"{kind}s").glob("*.yaml"))
+
+
+def _find(kind: str, given: str, asking: Path | None = None) -> Path:
+    """A built-in name wins over a file of that name; write `./name` to mean the file."""
+    names = builtin_names(kind)
+    if "/" not in given and (name := same_name(given, names)):
+        return CONFIG / f"{kind}s" / f"{name}.yaml"
+    where = f"{given.where}: " if isinstance(given, Text) else ""
+    if not given.strip() or "\0" in given:
+        raise BadInput(f"{where}Give a {kind} by name or path. {nearest('', names)}")
+    path: Path = local_path(given)
+    for candidate in (path, Path(f"{path}.yaml"), Path(f"{path}.yml")):
+        if candidate != asking and os.path.exists(candidate) and not candidate.is_dir():  # noqa: PTH110 (never raises)
+            return candidate
+    if "/" in given or path.suffix in (".yaml", ".yml"):
+        raise BadInput(f"{where}There is no {kind} file {path}. Built-in {kind}s: {', '.join(names)}.")
+    raise BadInput(f"{where}Unknown {kind} {given!r}. {nearest(given, names)}")
+
+
+def _merged(base: Any, over: Any, key: str = "") -> Any:
+    """Mappings merge key by key, and anything else replaces."""
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    if key in ("student", "teacher") and any(
+        name in over and over[name] != base.get(name) for name in ("model", "url")
+    ):
+        return over  # an inherited revision or parameter count belongs to the inherited model
+    keys = {name: name for name in base} | {name: name for name in over}  # the later key remembers the later line
+    return {name: _merged(base.get(name), over[name], name) if name in over else base[name] for name in keys.values()}
+
+
+def _inherited(kind: str, path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise BadInput(f"{path}: extends itself, through {' -> '.join(child.name for child in children)}.")
+    if len(children) > MAX_PARENTS:
+        raise BadInput(f"{path}: a chain of `extends` is limited to {MAX_PARENTS} parents.")
+    own = {"name": path.stem} | yaml_text.read_mapping(path)
+    parent = own.pop("extends", None)
+    if parent is None:
+        return own
+    if not isinstance(parent, str):
+        raise BadInput(f"{path}: extends takes one name or path.")
+    inherited = _inherited(kind, _find(kind, parent, path), (*children, path.resolve()))
+    # An empty section changes nothing. A teacher is the one section that null takes away.
+    own = {key: value for key, value in own.items() if value is not None or not isinstance(inherited.get(key), dict)}
+    return dict(_merged(inherited, own))
+
+
+def _override(setting: str) -> tuple[str, dict[str, Any]]:
+    """`optimizer.lr=3e-6` as a nested mapping, and the kind of file that it is for."""
+    key, equals, text = setting.partition("=")
+    parts = key.strip().split(".")
+    kind = parts.pop(0) if parts[0] in ("recipe", "layout", "site") else "recipe"
+    if not equals or not parts or not all(parts):
+        raise BadInput(f"--set {setting}: write KEY=VALUE, such as optimizer.lr=3e-6 or site.time_limit=4h.")
+    if len(parts) > yaml_text.MAX_DEPTH or len(text) > yaml_text.MAX_BYTES:
+        raise BadInput(f"--set {key[:80]}: over the limit of {yaml_text.MAX_DEPTH} levels or 256 KiB.")
+    origin = Origin(f"--set {key.strip()}", Path.cwd(), numbered=False)
+    text = text.strip()
+    is_yaml = text[:1] in ("[", "{", '"', "'") or text in ("", "null")  # otherwise `a: b #c` is just that text
+    value = yaml_text.parse(text, origin) if is_yaml else Text.written(text, origin)
+    for part in reversed(parts):
+        value = {Text.written(part, origin): value}
+    return kind, value
+
+
+def _explain(error: ErrorDetails, given: dict[str, Any], label: str) -> str:
+    cause = error.get("ctx", {}).get("error")
+    path = [*(part for part in error["loc"] if part != "[key]"), *(cause.path if isinstance(cause, KeyProblem) else ())]
+    where, node = label, given
+    for part in path:
+        if isinstance(node, dict) and part in node:
+            where = getattr(next(key for key in node if key == part), "where", where)
+        elif not (isinstance(node, list) and isinstance(part, int) and part < len(node)):
+            break
+        node = node[part]  # type: ignore[index]
+    if cause is not None:
+        message = str(cause)
+    elif error["type"] == "missing":
+        message = "this is required"
+    else:
+        wanted = "should be a section of `key: value` lines" if error["type"] in ("model_type", "dict_type") else None
+        wanted = wanted or error["msg"].removeprefix("Input ").split(", unable to")[0]
+        message = f"{wanted}, but is {'empty' if error['input'] is None else repr(error['input'])[:80]}"
+    return f"{where}: {'.'.join(map(str, path))}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+
+
+def validated(model: type[Model], given: dict[str, Any], label: object) -> Model:
+    try:
+        return model.model_validate(given)
+    except ValidationError as failure:
+        raise BadInput("\n".join(_explain(error, given, str(label)) for error in failure.errors()[:10])) from None
+
+
+def _with_settings(kind: str, given: dict[str, Any], settings: Sequence[str]) -> dict[str, Any]:
+    for target, override in map(_override, settings):
+        if target == kind:
+            given = _merged(given, override)
+    return given
+
+
+def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
+    path = _find("recipe", name)
+    return validated(Recipe, _with_settings("recipe", _inherited("recipe", path), settings), path)
+
+
+def load_layout(name: str, settings: Sequence[str] = ()) -> Layout:
+    path = _find("layout", name)
+    return validated(Layout, _with_settings("layout", _inherited("layout", path), settings), path)
+
+
+def load_site(name: str, settings: Sequence[str] = ()) -> Site:
+    path = _find("site", name)
+    hardware = yaml_text.read_mapping(CONFIG / "hardware.yaml")
+    given = {"gpus": hardware}
+    for layer in (_inherited("site", path), *(over for kind, over in map(_override, settings) if kind == "site")):
+        gpus = layer.pop("gpus", None) or {}
+        if isinstance(gpus, dict):
+            gpus = {same_name(gpu, given["gpus"]) or gpu: value for gpu, value in gpus.items()}
+        given = _merged(given, layer | {"gpus": gpus})
+    return validated(Site, given, path)
+
+
+def default_site() -> str | None:
+    """`OPD_SITE`, else the checkout's `config/site.yaml`."""
+    saved = CONFIG / "site.yaml"
+    return os.environ.get("OPD_SITE") or (str(saved.resolve()) if saved.exists() else None)
+
+
+def load_spec(
+    framework: str, layout: str, recipe: str | None = None, site: str | None = None, settings: Sequence[str] = ()
+) -> Spec:
+    """With no site anywhere, a run on this machine uses `local` and a cluster plan uses `example`."""
+    the_layout = load_layout(layout, settings)
+    the_site = load_site(site or default_site() or ("local" if the_layout.is_local else "example"), settings)
+    the_recipe = load_recipe(recipe or the_layout.default_recipe, settings)
+    if the_layout.gpu is not None:
+        try:
+            the_layout = the_layout.model_copy(update={"gpu": choose("GPU", the_layout.gpu, the_site.gpus)})
+        except BadInput as error:
+            raise BadInput(f"Layout {the_layout.name}: gpu: {error} A site file can add one under `gpus`.") from None
+    the_layout.slots(the_recipe)  # refuses a recipe with more teachers than there is room for
+    return Spec(framework=framework, recipe=the_recipe, layout=the_layout, site=the_site)

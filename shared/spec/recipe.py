@@ -1,0 +1,219 @@
+"""The recipe: what is trained, on what, and how it is judged. It says nothing about hardware or frameworks."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from opd.shared.errors import nearest
+from opd.shared.spec.fields import Count, Fraction, FreeForm, KeyProblem, Name, Positive, Strict, Whole, local_path
+from opd.shared.spec.yaml_text import Text
+
+MINIATURE = "miniature:"
+"""Prefix of the models that the recipe trains for itself: `base`, `random`, or a task's name for its teacher."""
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+def model_source(value: Any) -> Any:
+    """A folder becomes an absolute path; a hub name or a miniature stays as it is."""
+    if not isinstance(value, str) or value.startswith(MINIATURE):
+        return value
+    is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", value, re.ASCII)
+    if is_hub_name and not (isinstance(value, Text) and local_path(value).is_dir()):
+        return value
+    return str(local_path(value))
+
+
+ModelSource = Annotated[str, BeforeValidator(model_source)]
+
+
+class Student(Strict):
+    model: ModelSource
+    revision: str | None = None
+    active_parameters: Positive | None = None
+
+
+class Teacher(Strict):
+    """A model that the run serves, or a vLLM or SGLang server that is already up."""
+
+    model: ModelSource | None = None
+    revision: str | None = None
+    url: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {"url" if "://" in given else "model": given}
+        return given
+
+    @field_validator("url")
+    @classmethod
+    def _server_root(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("write it as http://HOST:PORT")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("a URL is saved with the run, so it may hold no password or query")
+        return url.rstrip("/").removesuffix("/v1")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.model is None) == (self.url is None):
+            raise ValueError("give either model or url")
+        return self
+
+
+class Task(Strict):
+    generator: str | None = None
+    """The reasoning_gym task, when it differs from this task's name."""
+    options: FreeForm = Field(default_factory=dict)
+    answer_pattern: str | None = None
+    """Keep only the problems whose whole answer matches this regular expression."""
+    draws: Count | None = None
+    """How many problems `data.split: by_content` draws; `data.train_size` when not given."""
+    train: bool = True
+    teacher: Teacher | None = None
+
+    @field_validator("answer_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+
+class Data(Strict):
+    split: Literal["by_seed", "by_content"] = "by_seed"
+    train_seed: Whole = 20_000
+    train_size: Annotated[int, Field(ge=1, le=1_000_000)] = 7_788
+    dev_seed: Whole = 10_000
+    dev_size: Annotated[int, Field(ge=1, le=100_000)] = 128
+    heldout_seed: Whole = 5_000_000
+    heldout_size: Annotated[int, Field(ge=1, le=100_000)] = 128
+    unseen_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    system_prompt: str | None = "default"
+    """The name of one of reasoning_gym's system prompts, or the text itself."""
+
+
+class Optimizer(Strict):
+    """Adam with decoupled weight decay, on a token-mean loss, without dropout."""
+
+    lr: Positive = 1e-6
+    schedule: Literal["constant", "hold_then_decay"] = "constant"
+    warmup_updates: Whole = 0
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    eps: Positive = 1e-8
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    clip_grad_norm: Positive = 1.0
+    master_weights: Literal["fp32"] = "fp32"
+
+
+class Sampling(Strict):
+    thinking: bool = True
+    temperature: Positive = 1.0
+    top_p: Fraction = 1.0
+    top_k: Count | None = None
+    context_tokens: Count = 32_768
+    response_tokens: Count = 30_720
+
+    @model_validator(mode="after")
+    def _room_for_a_prompt(self) -> Self:
+        if self.response_tokens >= self.context_tokens:
+            raise KeyProblem("response_tokens", f"must be below context_tokens ({self.context_tokens})")
+        return self
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.context_tokens - self.response_tokens
+
+
+class Benchmark(Strict):
+    split: Literal["dev", "heldout"] = "dev"
+    samples: Annotated[int, Field(ge=1, le=1024)] = 8
+
+
+class Recipe(Strict):
+    name: str
+    seed: Whole = 0
+    student: Student
+    tasks: dict[Name, Task]
+    data: Data = Data()
+    updates: Annotated[int, Field(ge=1, le=1_000_000)] = 20
+    batch_prompts: Annotated[int, Field(ge=1, le=65_536)] = 128
+    samples_per_prompt: Annotated[int, Field(ge=1, le=1024)] = 1
+    max_policy_lag: Whole = 1
+    checkpoint_every: Count = 10
+    optimizer: Optimizer = Optimizer()
+    sampling: Sampling = Sampling()
+    benchmark: Benchmark = Benchmark()
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _without_removed(cls, tasks: Any) -> Any:
+        """`task: false` removes a task that a parent recipe has."""
+        if not isinstance(tasks, dict):
+            return tasks
+        return {name: task for name, task in tasks.items() if str(task).lower() != "false"}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        trained = [name for name, task in self.tasks.items() if task.train]
+        if not trained:
+            raise KeyProblem("tasks", "no task is trained. Add one with a teacher")
+        for name in trained:
+            if self.tasks[name].teacher is None:
+                others = [other for other in self.teachers if other != name]
+                hint = nearest(name, others) if others else ""
+                mend = f"Add `teacher: MODEL`, or `train: false` to benchmark it only. {hint * hint.startswith('Did')}"
+                raise KeyProblem(("tasks", name), f"this task has no teacher. {mend}".strip())
+        if self.batch_prompts % len(trained):
+            lower = max(len(trained), self.batch_prompts - self.batch_prompts % len(trained))
+            raise KeyProblem(
+                "batch_prompts",
+                f"{self.batch_prompts} cannot be split equally between {len(trained)} tasks. Use {lower}",
+            )
+        self._check_miniatures()
+        return self
+
+    def _check_miniatures(self) -> None:
+        valid = [MINIATURE + name for name in ("base", "random", *self.tasks)]
+        sources: dict[tuple[str, ...], str | None] = {("student", "model"): self.student.model}
+        sources |= {("tasks", name, "teacher"): teacher.model for name, teacher in self.teachers.items()}
+        for path, source in sources.items():
+            if source and source.startswith(MINIATURE) and source not in valid:
+                raise KeyProblem(path, f"there is no {source}. {nearest(source, valid)}")
+
+    @property
+    def teachers(self) -> dict[str, Teacher]:
+        """The teacher of each trained task."""
+        return {name: task.teacher for name, task in self.tasks.items() if task.train and task.teacher}
+
+    @property
+    def models(self) -> dict[str, tuple[str, str | None]]:
+        """Source and revision of every model that the run loads, under the name that it has in reports."""
+        served = {f"teacher-{task}": (t.model, t.revision) for task, t in self.teachers.items() if t.model}
+        return {"base": (self.student.model, self.student.revision), **served}
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """The updates after which a checkpoint is saved and benchmarked. The last one always is."""
+        return [*range(self.checkpoint_every, self.updates, self.checkpoint_every), self.updates]
+
+    @property
+    def is_miniature(self) -> bool:
+        return self.student.model.startswith(MINIATURE)
+
+    def generator(self, task: str) -> str:
+        return self.tasks[task].generator or task
+
+
+def is_folder(source: str) -> bool:
+    return Path(source).is_absolute()

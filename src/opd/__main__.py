@@ -1,0 +1,3 @@
+from opd.tools.cli import main
+
+main()
