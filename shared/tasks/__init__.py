@@ -1,0 +1,1 @@
+"""Problems, splits and the one scorer."""
