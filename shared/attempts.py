@@ -1,0 +1,95 @@
+"""Attempts: one folder per launch, which holds its plan, logs and captures and is never reused."""
+
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from opd.shared.files import new_folder, read_json, write_bytes, write_json
+from opd.shared.runtime.plan import Plan
+
+
+class Start(BaseModel):
+    """`attempt.json`: written once, before anything is started."""
+
+    format_version: int = 1
+    stage: str
+    started_at: float = Field(default_factory=time.time)
+    """When the allocation began, which is when cost begins."""
+    resumed_after: int = 0
+    gpus: int = 0
+    snapshot: str | None = None
+    """The folder under `snapshots/` that holds the code it ran."""
+    marker: str = Field(default_factory=lambda: secrets.token_hex(16))
+    """Set in the environment of every process of the attempt, so that strays can be found."""
+
+
+class Outcome(BaseModel):
+    """`outcome.json`: written by the supervisor once its processes are gone."""
+
+    format_version: int = 1
+    status: Literal["done", "failed", "stopped"]
+    ended_at: float = Field(default_factory=time.time)
+    reason: str | None = None
+    process: str | None = None
+    exit_status: int | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    path: Path
+
+    @property
+    def start(self) -> Start:
+        return Start.model_validate(read_json(self.path / "attempt.json"))
+
+    @property
+    def outcome(self) -> Outcome | None:
+        path = self.path / "outcome.json"
+        return Outcome.model_validate(read_json(path)) if path.exists() else None
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.model_validate(read_json(self.path / "plan.json"))
+
+    @property
+    def captures(self) -> Path:
+        return self.path / "captures"
+
+    def log(self, process: str) -> Path:
+        return self.path / "logs" / f"{process}.log"
+
+    def write_plan(self, plan: Plan) -> None:
+        write_plan(self.path, plan)
+
+    def write_outcome(self, outcome: Outcome) -> None:
+        write_json(self.path / "outcome.json", outcome.model_dump())
+
+
+def write_plan(folder: Path, plan: Plan) -> None:
+    for name, text in plan.files.items():
+        write_bytes(folder / name, text.encode())
+    write_json(folder / "plan.json", plan.model_dump(mode="json"))
+
+
+def attempts_in(owner: Path) -> list[Attempt]:
+    """The attempts of a run or benchmark folder, oldest first."""
+    folders = [path for path in (owner / "attempts").glob("*") if re.fullmatch(r"\d+-[\w-]+", path.name)]
+    return [Attempt(path) for path in sorted(folders, key=_number)]
+
+
+def new_attempt(owner: Path, start: Start) -> Attempt:
+    """The caller must hold the owner's lock."""
+    number = max((_number(attempt.path) for attempt in attempts_in(owner)), default=0) + 1
+    path = owner / "attempts" / f"{number:03}-{start.stage}"
+    with new_folder(path) as folder:
+        write_json(folder / "attempt.json", start.model_dump())
+    return Attempt(path)
+
+
+def _number(path: Path) -> int:
+    return int(path.name.partition("-")[0])

@@ -1,0 +1,44 @@
+"""What every framework's output is read into. A field that a framework cannot give is None, never 0."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Update:
+    update: int
+    """Counted from 1."""
+    ended_at: float | None = None
+    """Unix time."""
+    step_s: float | None = None
+    wait_s: float | None = None
+    train_s: float | None = None
+    logprob_s: float | None = None
+    sync_s: float | None = None
+    save_s: float | None = None
+    samples: int | None = None
+    train_tokens: int | None = None
+    filtered: int | None = None
+    reverse_kl: float | None = None
+    grad_norm: float | None = None
+    logprob_gap: float | None = None
+    lr: float | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One response that was trained on."""
+
+    update: int
+    task: str
+    problem_id: str | None = None
+    prompt_tokens: int | None = None
+    response_tokens: int | None = None
+    status: str | None = None
+    """`stop` or `length`."""
+    policy_version: int | None = None
+    """How many updates the weights that wrote its first token had had."""
+    response: str | None = None
+
+    @property
+    def lag(self) -> int | None:
+        return None if self.policy_version is None else self.update - 1 - self.policy_version

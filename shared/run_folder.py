@@ -1,0 +1,95 @@
+"""Where things are in a run folder. Its files refer to each other by relative paths, so it can be moved."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from opd.shared.attempts import Attempt, attempts_in
+from opd.shared.errors import BadInput
+from opd.shared.files import read_json, write_json
+from opd.shared.runtime.plan import Plan
+from opd.shared.spec.loader import validated
+from opd.shared.spec.spec import Spec
+from opd.shared.tasks.store import Store
+
+FORMAT_VERSION = 1
+
+
+def checkpoint_name(update: int) -> str:
+    return f"update-{update}"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def existing(cls, path: Path) -> Self:
+        run = cls(path.expanduser().absolute())
+        if not run.spec_path.is_file():
+            raise BadInput(f"{path} is not a run folder: it has no spec.json. Give the folder that `opd run` printed.")
+        return run
+
+    @property
+    def spec_path(self) -> Path:
+        return self.path / "spec.json"
+
+    def _stored(self) -> dict[str, Any]:
+        stored = read_json(self.spec_path)
+        if not isinstance(stored, dict) or not {"format_version", "spec", "changes"} <= stored.keys():
+            raise BadInput(f"{self.spec_path} is not the spec of an opd-bench run. Choose another folder.")
+        if stored["format_version"] != FORMAT_VERSION:
+            raise BadInput(f"{self.spec_path} has format {stored['format_version']}, from a newer opd-bench. Upgrade.")
+        return stored
+
+    def read_spec(self) -> Spec:
+        return validated(Spec, self._stored()["spec"], self.spec_path)
+
+    def recipe_changes(self) -> list[dict[str, Any]]:
+        """The changes that the user allowed after the run had begun."""
+        return list(self._stored()["changes"]) if self.spec_path.exists() else []
+
+    def write_spec(self, spec: Spec, changes: list[dict[str, Any]]) -> None:
+        stored = {"format_version": FORMAT_VERSION, "spec": spec.model_dump(mode="json"), "changes": changes}
+        write_json(self.spec_path, stored)
+
+    def read_plan(self) -> Plan | None:
+        path = self.path / "plan.json"
+        return Plan.model_validate(read_json(path)) if path.exists() else None
+
+    def write_plan(self, plan: Plan) -> Path:
+        """The latest training plan. Each attempt keeps its own as well."""
+        write_json(self.path / "plan.json", plan.model_dump(mode="json"))
+        return self.path / "plan.json"
+
+    @property
+    def data(self) -> Store:
+        return Store(self.path / "data")
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def checkpoint(self, update: int) -> Path:
+        """Hugging Face weights. The folder exists only when it is whole."""
+        return self.checkpoints / checkpoint_name(update)
+
+    def exported_updates(self) -> list[int]:
+        names = (re.fullmatch(r"update-(\d+)", path.name) for path in self.checkpoints.glob("*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    @property
+    def benchmarks(self) -> Path:
+        return self.path / "benchmarks"
+
+    @property
+    def case_study(self) -> Path:
+        return self.path / "case-study.json"
+
+    @property
+    def dashboard(self) -> Path:
+        return self.path / "dashboard.png"
+
+    def attempts(self, stage: str | None = None) -> list[Attempt]:
+        return [attempt for attempt in attempts_in(self.path) if stage in (None, attempt.start.stage)]

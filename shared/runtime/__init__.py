@@ -1,0 +1,1 @@
+"""The plan, and the supervisor that carries it out."""

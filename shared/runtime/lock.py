@@ -1,0 +1,61 @@
+"""One writer per folder."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opd.shared.attempts import attempts_in
+from opd.shared.errors import BadInput
+from opd.shared.files import remove_partials
+from opd.shared.runtime import processes
+
+LOCK_FILE = ".lock"
+
+
+@dataclass(frozen=True)
+class Lock:
+    """The kernel lets go when the last holder of `descriptor` ends, so a lock is never stale."""
+
+    folder: Path
+    descriptor: int
+
+
+def _acquired(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def locked(folder: Path, wait_s: float = 6) -> Iterator[Lock]:
+    """Own `folder`, and clear what an earlier command left in it. The wait lets a killed one's supervisor finish."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise BadInput(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
+    try:
+        deadline = time.monotonic() + wait_s
+        while not _acquired(descriptor):
+            if time.monotonic() > deadline:
+                holder = os.pread(descriptor, 200, 0).decode(errors="replace").strip()
+                raise BadInput(
+                    f"{folder} is in use by another command ({holder}). Wait for it, or choose another --out."
+                )
+            time.sleep(0.1)
+        os.ftruncate(descriptor, 0)
+        os.pwrite(descriptor, f"process {os.getpid()} on {socket.gethostname()}\n".encode(), 0)
+        markers = {processes.marker_of(attempt) for attempt in attempts_in(folder) if attempt.outcome is None}
+        if markers:
+            processes.end_all(lambda: processes.marked(markers), grace_s=1)
+        remove_partials(folder)
+        yield Lock(folder, descriptor)
+    finally:
+        os.close(descriptor)

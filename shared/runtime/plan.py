@@ -1,0 +1,70 @@
+"""The plan: everything that a launch will do, as plain data that can be read before anything runs."""
+
+import sys
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+class _Data(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Process(_Data):
+    name: str
+    role: str
+    node: int = 0
+    gpus: tuple[int, ...] | None = None
+    """Which of its node's GPUs it sees. None leaves them all visible."""
+    argv: list[str]
+    env: dict[str, str] = Field(default_factory=dict)
+    ports: list[int] = Field(default_factory=list)
+    service: bool = False
+    """A service runs until the launch ends, and its exit is a failure. Any other process must exit with 0."""
+    after: list[str] = Field(default_factory=list)
+    """Services that must be ready, and other processes that must have finished, before this one starts."""
+    ready_url: str | None = None
+    metrics_url: str | None = None
+
+
+class Setting(_Data):
+    """How one recipe field reaches the framework."""
+
+    field: str
+    key: str
+    value: Any
+
+
+class Deviation(_Data):
+    """A recipe or layout field that the framework does not follow exactly, and what that means."""
+
+    field: str
+    reason: str
+
+
+class Plan(_Data):
+    format_version: int = 1
+    processes: list[Process]
+    files: dict[str, str] = Field(default_factory=dict)
+    """Text to write, by path within the attempt's folder."""
+    settings: list[Setting] = Field(default_factory=list)
+    deviations: list[Deviation] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _startable(self) -> Self:
+        earlier: set[str] = set()
+        ports: set[tuple[int, int]] = set()
+        for process in self.processes:
+            wanted = {(process.node, port) for port in process.ports}
+            if process.name in earlier or wanted & ports:
+                raise ValueError(f"{process.name} repeats a name or a port")
+            if not earlier.issuperset(process.after):
+                raise ValueError(f"{process.name} waits for a process that is not listed before it")
+            earlier.add(process.name)
+            ports |= wanted
+        return self
+
+
+def python_module(module: str, *args: object) -> list[str]:
+    """`-P` keeps the working folder off the path, where a `tools/` or `shared/` of someone else's may lie."""
+    return [sys.executable, "-P", "-m", module, *map(str, args)]

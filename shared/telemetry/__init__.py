@@ -1,0 +1,1 @@
+"""Capture of the servers' metrics, and windows over what was captured."""
