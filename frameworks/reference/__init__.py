@@ -1,0 +1,1 @@
+"""A short PyTorch implementation of the recipe, for one CPU or one GPU."""

@@ -1,0 +1,77 @@
+"""`python -m opd.frameworks.reference.trainer CONFIG`: the trainer process, which wires the loop to its servers."""
+
+import gc
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opd.frameworks.reference.config import TrainerConfig
+from opd.frameworks.reference.learner import TorchLearner
+from opd.shared.distill.batches import Batches
+from opd.shared.distill.journal import Journal
+from opd.shared.distill.loop import Distillation
+from opd.shared.engines.client import EngineClient
+from opd.shared.engines.types import Completion
+from opd.shared.errors import BadInput
+from opd.shared.models.loading import Tokenizer, chat_prompt, load_model, load_tokenizer, pick_device
+from opd.shared.runtime.child import run_as_child
+from opd.shared.spec.recipe import Recipe, Sampling
+from opd.shared.tasks.problems import Problem, messages, system_prompt
+from opd.shared.tasks.store import Store
+
+
+@dataclass(frozen=True)
+class ServedPolicy:
+    client: EngineClient
+    sampling: Sampling
+
+    def sample(self, prompts: Sequence[list[int]], seed: int) -> list[Completion]:
+        return self.client.complete(prompts, self.sampling, seed)
+
+
+def encode_all(recipe: Recipe, batches: Batches, tokenizer: Tokenizer, finished: int) -> dict[str, list[int]]:
+    """Every prompt that the run will use, so that one that is too long stops it before the first update."""
+    system, sampling, prompts = system_prompt(recipe.data), recipe.sampling, {}
+    available = sum(map(len, batches.problems.values()))
+    for update in range(finished + 1, recipe.updates + 1):
+        for problem in batches.for_update(update):
+            if problem.problem_id in prompts:
+                continue
+            prompt = chat_prompt(tokenizer, messages(problem, system), enable_thinking=sampling.thinking)
+            if len(prompt) > sampling.prompt_tokens:
+                raise BadInput(
+                    f"The prompt of {problem.problem_id} has {len(prompt)} tokens, but sampling.context_tokens minus "
+                    f"sampling.response_tokens leaves {sampling.prompt_tokens}. Raise sampling.context_tokens."
+                )
+            prompts[problem.problem_id] = prompt
+        if len(prompts) == available:
+            break
+    return prompts
+
+
+def train(config: TrainerConfig) -> None:
+    recipe, device = config.recipe, pick_device(config.device)
+    model, tokenizer = load_model(config.weights, device), load_tokenizer(config.weights)
+    policy = EngineClient(config.policy_url)
+    learner = TorchLearner(model, tokenizer, recipe.optimizer, config.token_budget, policy, config.checkpoints)
+    if config.finished:
+        learner.restore_optimizer(Path(config.weights))
+    problems: dict[str, list[Problem]] = {task: Store(config.data).read(task, "train") for task in recipe.teachers}
+    batches = Batches(problems, recipe.batch_prompts, recipe.seed)
+    prompts = encode_all(recipe, batches, tokenizer, config.finished)
+    gc.freeze()  # replies are many small objects, and each collection would walk all of torch and transformers
+    print(f"Training updates {config.finished + 1} to {recipe.updates} on {device}.")
+    Distillation(
+        recipe=recipe,
+        batches=batches,
+        encode=lambda problem: prompts[problem.problem_id],
+        policy=ServedPolicy(policy, recipe.sampling),
+        teachers={task: EngineClient(url) for task, url in config.teacher_urls.items()},
+        learner=learner,
+        journal=Journal(config.output),
+    ).run(config.finished)
+
+
+if __name__ == "__main__":
+    run_as_child(lambda: train(TrainerConfig.model_validate_json(Path(sys.argv[1]).read_bytes())))

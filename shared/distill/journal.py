@@ -1,0 +1,29 @@
+"""The loop's own output: one row per update and one per trained sample, appended as they happen."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from opd.shared.files import append_log, read_log
+from opd.shared.records import Sample, Update
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.updates_path, self.samples_path = folder / "updates.jsonl", folder / "samples.jsonl"
+
+    def add(self, update: Update, samples: list[Sample]) -> None:
+        append_log(self.samples_path, samples)  # first, so that a recorded update has all its samples
+        append_log(self.updates_path, [update])
+
+    def add_save(self, update: int, seconds: float) -> None:
+        append_log(self.updates_path, [{"update": update, "save_s": seconds}])
+
+    def updates(self) -> list[Update]:
+        rows: dict[int, dict[str, Any]] = {}
+        for row in read_log(self.updates_path):
+            rows.setdefault(row["update"], {}).update(row)
+        return [Update(**row) for row in rows.values()]
+
+    def samples(self) -> Iterator[Sample]:
+        return (Sample(**row) for row in read_log(self.samples_path))

@@ -1,0 +1,1 @@
+"""Inference servers: how to launch them and how to talk to them."""

@@ -1,0 +1,139 @@
+"""A client for vLLM, SGLang and the built-in server."""
+
+import functools
+import math
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import orjson
+import requests
+
+from opd.shared.engines.types import Completion
+from opd.shared.errors import RunFailed
+from opd.shared.spec.recipe import Sampling
+
+
+class EngineError(RunFailed):
+    """A server could not be reached, or its reply cannot be used."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def direct_session() -> requests.Session:
+    """A session for servers inside the cluster, which a site's proxy variables must not divert."""
+    session = requests.Session()
+    session.trust_env = False
+    return session
+
+
+def sampling_fields(sampling: Sampling) -> dict[str, Any]:
+    """Every field is sent, because a server fills the missing ones from the model's `generation_config.json`."""
+    return {
+        "max_tokens": sampling.response_tokens,
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "top_k": sampling.top_k or -1,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+    }
+
+
+class EngineClient:
+    """May be used from many threads."""
+
+    def __init__(self, url: str, model: str | None = None, timeout_s: float = 7200) -> None:
+        self.url, self._model, self.timeout_s = url, model, timeout_s
+        self._threads = threading.local()
+
+    def request(self, path: str, body: dict[str, Any] | bytes | None = None) -> Any:
+        if not hasattr(self._threads, "session"):
+            self._threads.session = direct_session()
+        kind = "application/octet-stream" if isinstance(body, bytes) else "application/json"
+        try:
+            reply = self._threads.session.request(
+                "GET" if body is None else "POST",
+                self.url + path,
+                data=orjson.dumps(body) if isinstance(body, dict) else body,
+                headers={"Content-Type": kind},
+                timeout=(30, self.timeout_s),
+            )
+            if reply.status_code != 200:
+                raise EngineError(
+                    f"{self.url}{path} answered {reply.status_code}: {reply.text[:500]}", reply.status_code
+                )
+            return orjson.loads(reply.content)
+        except (requests.RequestException, orjson.JSONDecodeError) as error:
+            raise EngineError(f"No usable reply from {self.url}{path}: {error}") from None
+
+    @functools.cached_property
+    def _card(self) -> dict[str, Any]:
+        return dict(self.request("/v1/models")["data"][0])
+
+    @property
+    def model(self) -> str:
+        return self._model or str(self._card["id"])
+
+    def _choices(self, path: str, body: dict[str, Any], expected: int) -> list[dict[str, Any]]:
+        choices = sorted(self.request(path, {"model": self.model, **body})["choices"], key=lambda each: each["index"])
+        if len(choices) != expected:
+            raise EngineError(f"{self.url}{path} returned {len(choices)} choices where {expected} were asked for.")
+        return choices
+
+    def complete(self, prompts: Sequence[list[int]], sampling: Sampling, seed: int) -> list[Completion]:
+        body = {"prompt": prompts, "seed": seed, "logprobs": 0, "return_token_ids": True, **sampling_fields(sampling)}
+        return [
+            Completion(
+                choice["token_ids"], choice["logprobs"]["token_logprobs"], choice["finish_reason"], choice["text"]
+            )
+            for choice in self._choices("/v1/completions", body, len(prompts))
+        ]
+
+    def chat(self, messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> list[dict[str, Any]]:
+        body = {"messages": messages, "n": samples, "seed": seed, **sampling_fields(sampling)}
+        body["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
+        return self._choices("/v1/chat/completions", body, samples)
+
+    def score(self, prompts: Sequence[list[int]], responses: Sequence[list[int]]) -> list[list[float]]:
+        """The server's log-probability of each response token. Scores are matched by token id, never by position alone."""
+        try:
+            if self._card.get("owned_by") == "sglang":
+                with ThreadPoolExecutor(32) as pool:
+                    scores = list(pool.map(self._score_sglang, prompts, responses))
+            else:
+                scores = self._score_vllm(prompts, responses)
+            if all(math.isfinite(logprob) for row in scores for logprob in row):
+                return scores
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise EngineError(f"{self.url} did not give a finite score for each token that it was sent.")
+
+    def _score_vllm(self, prompts: Sequence[list[int]], responses: Sequence[list[int]]) -> list[list[float]]:
+        rows = [prompt + response for prompt, response in zip(prompts, responses, strict=True)]
+        body = {"prompt": rows, "max_tokens": 1, "prompt_logprobs": 0, "temperature": 1.0}
+        return [
+            [
+                position[str(token)]["logprob"]
+                for token, position in zip(response, choice["prompt_logprobs"][len(prompt) :], strict=True)
+            ]
+            for prompt, response, choice in zip(
+                prompts, responses, self._choices("/v1/completions", body, len(rows)), strict=True
+            )
+        ]
+
+    def _score_sglang(self, prompt: list[int], response: list[int]) -> list[float]:
+        body = {
+            "input_ids": prompt + response,
+            "sampling_params": {"max_new_tokens": 0, "temperature": 1.0},
+            "return_logprob": True,
+            "logprob_start_len": len(prompt) - 1,  # the first position that SGLang returns has no score
+        }
+        positions = self.request("/generate", body)["meta_info"]["input_token_logprobs"][1:]
+        if [position[1] for position in positions] != response:
+            raise ValueError("the scored tokens are not the response")
+        return [position[0] for position in positions]

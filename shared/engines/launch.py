@@ -1,0 +1,55 @@
+"""Servers as processes of a plan."""
+
+import importlib.util
+import os
+from collections.abc import Mapping
+
+from opd.shared.errors import BadInput
+from opd.shared.runtime.plan import Process, python_module
+
+
+def require_torch() -> None:
+    if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):
+        raise BadInput("This needs torch and transformers. In the opd-bench checkout, run: pip install '.[reference]'")
+
+
+def thread_env(threads: int) -> dict[str, str]:
+    """Idle OpenMP threads must sleep: processes share the cores, and a spinning one takes another's."""
+    return {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "PASSIVE", "TOKENIZERS_PARALLELISM": "false"}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def builtin_server(
+    name: str,
+    role: str,
+    models: Mapping[str, str],
+    *,
+    host: str,
+    port: int,
+    context: int,
+    threads: int,
+    device: str = "auto",
+    node: int = 0,
+    gpus: tuple[int, ...] | None = None,
+    accept_weights: bool = False,
+) -> Process:
+    argv = python_module("opd.shared.engines.builtin")
+    for model, source in models.items():
+        argv += ["--model", model, source]
+    argv += ["--host", host, "--port", str(port), "--device", device, "--max-model-len", str(context)]
+    url = f"http://{host}:{port}"
+    return Process(
+        name=name,
+        role=role,
+        node=node,
+        gpus=gpus,
+        argv=argv + ["--accept-weights"] * accept_weights,
+        env=thread_env(threads),
+        ports=[port],
+        service=True,
+        ready_url=f"{url}/health",
+        metrics_url=f"{url}/metrics",
+    )

@@ -1,0 +1,1 @@
+"""The tiny base model and teachers that the `mini` recipe trains for itself."""

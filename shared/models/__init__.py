@@ -1,0 +1,1 @@
+"""Hugging Face causal LMs in PyTorch: loading, scoring and sampling."""
