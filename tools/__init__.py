@@ -1,0 +1,1 @@
+"""The `opd` command and the stages behind it."""

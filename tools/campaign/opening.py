@@ -1,0 +1,79 @@
+"""From the command line to a run folder whose stored spec is the one that will run."""
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from opd.frameworks.adapter import Adapter
+from opd.frameworks.registry import adapter_for, canonical_name
+from opd.shared.errors import BadInput
+from opd.shared.files import is_partial
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.lock import LOCK_FILE
+from opd.shared.spec.loader import CONFIG, default_site, load_spec
+from opd.shared.spec.spec import Difference, Spec, differences
+from opd.shared.tasks.problems import system_prompt
+from opd.shared.tasks.store import sources
+
+
+def resolve(
+    framework: str, layout: str, recipe: str | None, site: str | None, settings: Sequence[str], needs_site: bool
+) -> Spec:
+    """The spec, checked as far as it can be without a model or a cluster."""
+    spec = load_spec(canonical_name(framework), layout, recipe, site, settings)
+    if needs_site and not spec.layout.is_local and not (site or default_site()):
+        raise BadInput(
+            f"Layout {spec.layout.name} runs on a cluster, so it needs a site file.\n"
+            f"Copy {(CONFIG / 'sites' / 'example.yaml').resolve()} and edit it. "
+            "Then pass --site FILE, set OPD_SITE, or save it as config/site.yaml."
+        )
+    adapter_for(spec.framework)
+    try:
+        for source in sources(spec.recipe):
+            source.dataset()
+        system_prompt(spec.recipe.data)
+    except BadInput as error:
+        raise BadInput(f"{recipe or spec.recipe.name}: {error}") from None
+    return spec
+
+
+def folder_for(spec: Spec, out: Path | None) -> RunFolder:
+    """A folder that holds anything but a run is refused: our files would mix with its own."""
+    name = re.sub(r"[^\w.-]+", "-", f"{spec.framework}-{spec.layout.name}-{spec.recipe.name}")
+    run = RunFolder((out.expanduser() if out else Path("runs") / name).absolute())
+    others = [path for path in run.path.glob("*") if path.name != LOCK_FILE and not is_partial(path)]
+    if others and not run.spec_path.exists():
+        raise BadInput(f"{run.path} is not empty and is not a run folder. Choose another --out.")
+    return run
+
+
+def changes(before: Spec, after: Spec) -> list[Difference]:
+    """The site may change freely, and a name is only a label."""
+    unchecked = {"site": True, "recipe": {"name"}, "layout": {"name", "default_recipe"}}
+    return list(differences(*(spec.model_dump(mode="json", exclude=unchecked) for spec in (before, after))))  # type: ignore[arg-type]
+
+
+def _obstacle(change: Difference, spec: Spec, finished: int) -> str | None:
+    """Why no permission could make this change sound."""
+    if not change.key.startswith("recipe."):
+        return "One run folder holds one framework and one layout."
+    if finished and change.key in ("recipe.student.model", "recipe.student.revision"):
+        return "Its checkpoints come from the earlier student."
+    if change.key == "recipe.updates" and spec.recipe.updates < finished:
+        return f"It already has a checkpoint of update {finished}."
+    return None
+
+
+def store_spec(run: RunFolder, spec: Spec, adapter: Adapter, allow_change: bool) -> None:
+    """A folder that was only planned takes any spec. Once something has run in it, a change needs permission."""
+    finished, recorded = adapter.resume_point(run), run.recipe_changes()
+    found = changes(run.read_spec(), spec) if run.spec_path.exists() and run.attempts() else []
+    if found:
+        listing = f"{run.path} was started with other settings:\n" + "".join(f"  {change}\n" for change in found)
+        for obstacle in filter(None, (_obstacle(change, spec, finished) for change in found)):
+            raise BadInput(f"{listing}{obstacle} Choose another --out.")
+        if not allow_change:
+            raise BadInput(f"{listing}Choose another --out, or go on with --allow-recipe-change, which is recorded.")
+        recorded.append({"at": time.time(), "after_update": finished, "differences": [vars(each) for each in found]})
+    run.write_spec(spec, recorded)

@@ -1,0 +1,51 @@
+"""The `opd` command."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from opd import __version__
+from opd.shared.errors import OpdError, RunFailed
+from opd.tools.commands import analyse, benchmark, data, run
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.run)
+app.command("plan")(run.plan)
+app.command("benchmark")(benchmark.benchmark)
+app.command("case-study")(analyse.case_study)
+app.command("plot")(analyse.plot)
+app.command("data")(data.data)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"opd-bench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _opd(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
+    ] = False,
+) -> None:
+    """Run one on-policy distillation recipe on any framework, and get its quality, speed, MFU and cost."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as Ctrl-C does
+    try:
+        app(prog_name="opd")
+    except OpdError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:  # a full disk or a folder that cannot be written: nothing that a traceback would explain
+        print(f"{error.filename or 'opd'}: {error.strerror or error}", file=sys.stderr)
+        sys.exit(RunFailed.exit_status)
