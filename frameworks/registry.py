@@ -2,7 +2,7 @@
 
 from importlib.metadata import EntryPoint, entry_points
 
-from opd.frameworks.adapter import Adapter
+from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput, choose
 
 GROUP = "opd.frameworks"

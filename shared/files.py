@@ -79,7 +79,11 @@ def append_log(path: Path, rows: Iterable[Any]) -> None:
             if newline >= 0:
                 break
         if keep < end:
-            file.truncate(keep)
+            try:
+                orjson.loads(os.pread(file.fileno(), end - keep, keep))
+                file.write(b"\n")  # the row is whole, and readers have counted it
+            except orjson.JSONDecodeError:
+                file.truncate(keep)
         file.write(json_lines(rows))
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from opd.frameworks.adapter import Adapter, Launch
 from opd.frameworks.reference.config import TrainerConfig
+from opd.shared.adapter import Adapter, Launch
 from opd.shared.distill.journal import Journal
-from opd.shared.engines.launch import builtin_server, require_torch, thread_env
+from opd.shared.engines.launch import builtin_server, require_torch, torch_env
 from opd.shared.errors import BadInput
 from opd.shared.records import Sample, Update
 from opd.shared.runtime.plan import Deviation, Plan, Process, python_module
@@ -22,7 +22,7 @@ def _deviations(spec: Spec) -> Iterator[Deviation]:
     if spec.recipe.sampling.temperature != 1:
         yield Deviation(
             field="sampling.temperature",
-            reason="Responses are sampled at this temperature but scored at 1, so the objective is not their reverse KL.",
+            reason="Responses are sampled at this temperature but scored at 1, which changes the objective.",
         )
     if not spec.layout.is_local:
         yield Deviation(
@@ -82,7 +82,7 @@ class Reference(Adapter):
             node=trainer.node,
             gpus=trainer.gpus[:1] or None,
             argv=python_module("opd.frameworks.reference.trainer", launch.folder / _CONFIG),
-            env=thread_env(threads),
+            env=torch_env(threads),
             after=[server.name for server in servers],
         )
         files = {_CONFIG: config.model_dump_json(indent=2)}

@@ -9,8 +9,9 @@ from opd.shared.distill.roles import Rollout, Step
 from opd.shared.engines.client import EngineClient
 from opd.shared.errors import RunFailed
 from opd.shared.files import new_folder
-from opd.shared.models.loading import Model, Tokenizer, weight_buckets
+from opd.shared.models.loading import Model, weight_buckets
 from opd.shared.models.scoring import micro_batches, response_logprobs
+from opd.shared.models.tokens import Tokenizer
 from opd.shared.run_folder import checkpoint_name
 from opd.shared.spec.recipe import Optimizer
 
@@ -79,6 +80,6 @@ class TorchLearner:
             torch.save(self.optimizer.state_dict()["state"], folder / OPTIMIZER_STATE)
 
     def restore_optimizer(self, checkpoint: Path) -> None:
-        """The moments come from the checkpoint and the settings from the recipe, which may have been allowed to change."""
+        """The moments come from the checkpoint, and the settings from the recipe, which may have changed."""
         state = torch.load(checkpoint / OPTIMIZER_STATE, map_location="cpu", weights_only=True)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})

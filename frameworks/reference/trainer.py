@@ -14,7 +14,8 @@ from opd.shared.distill.loop import Distillation
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.types import Completion
 from opd.shared.errors import BadInput
-from opd.shared.models.loading import Tokenizer, chat_prompt, load_model, load_tokenizer, pick_device
+from opd.shared.models.loading import load_model, pick_device
+from opd.shared.models.tokens import Tokenizer, chat_prompt, load_tokenizer
 from opd.shared.runtime.child import run_as_child
 from opd.shared.spec.recipe import Recipe, Sampling
 from opd.shared.tasks.problems import Problem, messages, system_prompt

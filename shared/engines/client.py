@@ -100,7 +100,7 @@ class EngineClient:
         return self._choices("/v1/chat/completions", body, samples)
 
     def score(self, prompts: Sequence[list[int]], responses: Sequence[list[int]]) -> list[list[float]]:
-        """The server's log-probability of each response token. Scores are matched by token id, never by position alone."""
+        """The server's log-probability of each response token. Scores are matched by token id as well as position."""
         try:
             if self._card.get("owned_by") == "sglang":
                 with ThreadPoolExecutor(32) as pool:

@@ -9,13 +9,19 @@ from opd.shared.runtime.plan import Process, python_module
 
 
 def require_torch() -> None:
-    if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):
-        raise BadInput("This needs torch and transformers. In the opd-bench checkout, run: pip install '.[reference]'")
+    if importlib.util.find_spec("torch") is None:
+        raise BadInput("This needs torch. In the opd-bench checkout, run: pip install '.[reference]'")
 
 
-def thread_env(threads: int) -> dict[str, str]:
-    """Idle OpenMP threads must sleep: processes share the cores, and a spinning one takes another's."""
-    return {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "PASSIVE", "TOKENIZERS_PARALLELISM": "false"}
+def torch_env(threads: int) -> dict[str, str]:
+    return {
+        "OMP_NUM_THREADS": str(threads),
+        "OMP_WAIT_POLICY": "PASSIVE",  # processes share the cores, and a thread that spins takes another's
+        "TOKENIZERS_PARALLELISM": "false",
+        # By default glibc hands each freed activation back to the kernel, and every step faults its pages in again.
+        "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+        "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
+    }
 
 
 def usable_cores() -> int:
@@ -47,7 +53,7 @@ def builtin_server(
         node=node,
         gpus=gpus,
         argv=argv + ["--accept-weights"] * accept_weights,
-        env=thread_env(threads),
+        env=torch_env(threads),
         ports=[port],
         service=True,
         ready_url=f"{url}/health",

@@ -10,7 +10,8 @@ from opd.shared.errors import BadInput
 from opd.shared.files import digest, new_folder, remove_partials, stable_seed
 from opd.shared.miniature import training
 from opd.shared.miniature.tokenizer import build_tokenizer
-from opd.shared.models.loading import Model, chat_prompt, load_model
+from opd.shared.models.loading import Model, load_model
+from opd.shared.models.tokens import chat_prompt
 from opd.shared.spec.recipe import Recipe
 from opd.shared.tasks.problems import Problem, messages, system_prompt
 from opd.shared.tasks.store import Store

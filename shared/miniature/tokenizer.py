@@ -1,4 +1,4 @@
-"""A tokenizer made for the tasks at hand: single characters, plus each phrase of the question templates as one token."""
+"""A tokenizer for the tasks at hand: single characters, plus each phrase of the question templates as one token."""
 
 import itertools
 import re

@@ -7,8 +7,9 @@ import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from opd.shared.distill.schedule import lr_factor
-from opd.shared.models.loading import Model, Tokenizer
+from opd.shared.models.loading import Model
 from opd.shared.models.scoring import response_logprobs
+from opd.shared.models.tokens import Tokenizer
 from opd.shared.tasks.problems import Problem
 
 Example = tuple[list[int], list[int]]

@@ -1,4 +1,4 @@
-"""Loading a causal LM and its tokenizer, and moving weights between processes."""
+"""Loading a causal LM, and moving weights between processes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +9,9 @@ import torch
 import transformers
 
 from opd.shared.errors import BadInput
+from opd.shared.models.tokens import Tokenizer
 
 Model = Any
-Tokenizer = Any
 
 _BUCKET_BYTES = 128 * 2**20
 
@@ -33,21 +33,9 @@ def load_model(source: str | Path, device: torch.device) -> Model:
     return model.to(device).eval()
 
 
-def load_tokenizer(source: str | Path) -> Tokenizer:
-    return transformers.AutoTokenizer.from_pretrained(source)
-
-
 def stop_tokens(model: Model, tokenizer: Tokenizer) -> list[int]:
     listed = model.generation_config.eos_token_id
     return sorted({*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id} - {None})
-
-
-def chat_prompt(tokenizer: Tokenizer, messages: list[dict[str, str]], **template_options: Any) -> list[int]:
-    """A model without a chat template gets the messages as paragraphs."""
-    if not tokenizer.chat_template:
-        return list(tokenizer.encode("".join(f"{message['content']}\n\n" for message in messages)))
-    text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **template_options)
-    return list(tokenizer.encode(text, add_special_tokens=False))
 
 
 def weight_buckets(model: Model) -> Iterator[bytes]:

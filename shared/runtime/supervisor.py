@@ -121,6 +121,7 @@ class Supervisor:
                 if process.metrics_url:
                     self.capture.watch(process.name, process.role, process.metrics_url)
             elif time.monotonic() - since > self.site.startup_timeout:
-                reason = f"{process.name} was not ready within the site's startup_timeout of {clock(self.site.startup_timeout)}."
+                limit = clock(self.site.startup_timeout)
+                reason = f"{process.name} was not ready within the site's startup_timeout of {limit}."
                 return Outcome(status="failed", process=process.name, reason=reason)
         return None

@@ -45,16 +45,18 @@ def _find(kind: str, given: str, asking: Path | None = None) -> Path:
     raise BadInput(f"{where}Unknown {kind} {given!r}. {nearest(given, names)}")
 
 
-def _merged(base: Any, over: Any, key: str = "") -> Any:
+def _merged(base: Any, over: Any, key: str = "", inheriting: bool = True) -> Any:
     """Mappings merge key by key, and anything else replaces."""
     if not (isinstance(base, dict) and isinstance(over, dict)):
         return over
-    if key in ("student", "teacher") and any(
-        name in over and over[name] != base.get(name) for name in ("model", "url")
-    ):
+    names_another = any(name in over and over[name] != base.get(name) for name in ("model", "url"))
+    if inheriting and key in ("student", "teacher") and names_another:
         return over  # an inherited revision or parameter count belongs to the inherited model
     keys = {name: name for name in base} | {name: name for name in over}  # the later key remembers the later line
-    return {name: _merged(base.get(name), over[name], name) if name in over else base[name] for name in keys.values()}
+    return {
+        name: _merged(base.get(name), over[name], name, inheriting) if name in over else base[name]
+        for name in keys.values()
+    }
 
 
 def _inherited(kind: str, path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -86,7 +88,7 @@ def _override(setting: str) -> tuple[str, dict[str, Any]]:
     origin = Origin(f"--set {key.strip()}", Path.cwd(), numbered=False)
     text = text.strip()
     is_yaml = text[:1] in ("[", "{", '"', "'") or text in ("", "null")  # otherwise `a: b #c` is just that text
-    value = yaml_text.parse(text, origin) if is_yaml else Text.written(text, origin)
+    value: Any = yaml_text.parse(text, origin) if is_yaml else Text.written(text, origin)
     for part in reversed(parts):
         value = {Text.written(part, origin): value}
     return kind, value
@@ -95,13 +97,14 @@ def _override(setting: str) -> tuple[str, dict[str, Any]]:
 def _explain(error: ErrorDetails, given: dict[str, Any], label: str) -> str:
     cause = error.get("ctx", {}).get("error")
     path = [*(part for part in error["loc"] if part != "[key]"), *(cause.path if isinstance(cause, KeyProblem) else ())]
-    where, node = label, given
+    where = label
+    node: Any = given
     for part in path:
         if isinstance(node, dict) and part in node:
             where = getattr(next(key for key in node if key == part), "where", where)
         elif not (isinstance(node, list) and isinstance(part, int) and part < len(node)):
             break
-        node = node[part]  # type: ignore[index]
+        node = node[part]
     if cause is not None:
         message = str(cause)
     elif error["type"] == "missing":
@@ -120,28 +123,30 @@ def validated(model: type[Model], given: dict[str, Any], label: object) -> Model
         raise BadInput("\n".join(_explain(error, given, str(label)) for error in failure.errors()[:10])) from None
 
 
-def _with_settings(kind: str, given: dict[str, Any], settings: Sequence[str]) -> dict[str, Any]:
+def _overrides(kind: str, settings: Sequence[str]) -> dict[str, Any]:
+    """All the settings for one kind of file, as one layer: their order then matters only for one key given twice."""
+    layer: dict[str, Any] = {}
     for target, override in map(_override, settings):
         if target == kind:
-            given = _merged(given, override)
-    return given
+            layer = _merged(layer, override, inheriting=False)
+    return layer
 
 
 def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
     path = _find("recipe", name)
-    return validated(Recipe, _with_settings("recipe", _inherited("recipe", path), settings), path)
+    return validated(Recipe, _merged(_inherited("recipe", path), _overrides("recipe", settings)), path)
 
 
 def load_layout(name: str, settings: Sequence[str] = ()) -> Layout:
     path = _find("layout", name)
-    return validated(Layout, _with_settings("layout", _inherited("layout", path), settings), path)
+    return validated(Layout, _merged(_inherited("layout", path), _overrides("layout", settings)), path)
 
 
 def load_site(name: str, settings: Sequence[str] = ()) -> Site:
     path = _find("site", name)
     hardware = yaml_text.read_mapping(CONFIG / "hardware.yaml")
     given = {"gpus": hardware}
-    for layer in (_inherited("site", path), *(over for kind, over in map(_override, settings) if kind == "site")):
+    for layer in (_inherited("site", path), _overrides("site", settings)):
         gpus = layer.pop("gpus", None) or {}
         if isinstance(gpus, dict):
             gpus = {same_name(gpu, given["gpus"]) or gpu: value for gpu, value in gpus.items()}

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from opd.frameworks.adapter import Adapter
+from opd.shared.adapter import Adapter
 from opd.shared.engines import metric_names as names
 from opd.shared.records import Sample
 from opd.shared.run_folder import RunFolder

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opd.frameworks.adapter import Adapter
+from opd.shared.adapter import Adapter
 from opd.shared.attempts import Attempt
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder

@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from opd.frameworks.adapter import Adapter
 from opd.frameworks.registry import adapter_for, canonical_name
+from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial
 from opd.shared.run_folder import RunFolder

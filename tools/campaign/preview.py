@@ -1,7 +1,7 @@
 """`opd plan`: the plan as it would be launched, with stand-ins for what only a launch can know."""
 
-from opd.frameworks.adapter import Launch
 from opd.frameworks.registry import adapter_for
+from opd.shared.adapter import Launch
 from opd.shared.attempts import write_plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.local import HOST

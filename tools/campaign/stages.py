@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from opd.frameworks.adapter import Adapter, Launch
+from opd.shared.adapter import Adapter, Launch
 from opd.shared.attempts import Attempt, Start, new_attempt
-from opd.shared.engines.launch import thread_env, usable_cores
+from opd.shared.engines.launch import torch_env, usable_cores
 from opd.shared.errors import RunFailed
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.local import HOST, launched
@@ -49,7 +49,7 @@ def assets(campaign: Campaign) -> None:
     recipe, models = campaign.spec.recipe, Models(campaign.run)
     if models.ready(recipe).keys() != recipe.models.keys():
         argv = python_module("opd.tools.campaign.assets", campaign.run.path)
-        plan = Plan(processes=[Process(name="assets", role="assets", argv=argv, env=thread_env(1))])
+        plan = Plan(processes=[Process(name="assets", role="assets", argv=argv, env=torch_env(1))])
         with (
             progress("Preparing models", len(recipe.models)) as report,
             launched(campaign.new_attempt("assets"), plan, campaign.spec.site, campaign.lock) as running,

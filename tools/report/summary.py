@@ -6,7 +6,7 @@ from opd.shared.run_folder import RunFolder
 from opd.tools.report.terminal import console, say, table
 
 
-def average(scores: dict[str, Any]) -> tuple[str, float | None]:
+def average(scores: dict[str, Any]) -> tuple[str, Any]:
     """A task's avg@k, with its name."""
     return next((name, value) for name, value in scores.items() if name.startswith("avg@"))
 

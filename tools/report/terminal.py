@@ -50,11 +50,9 @@ def progress(title: str, total: int) -> Iterator[Report]:
         task = bar.add_task(title, total=total, note="")
 
         def log() -> None:
-            state = bar.tasks[0]
+            state, seconds = bar.tasks[0], time.monotonic() - began
             if not console.is_terminal:
-                say(
-                    f"{title}: {state.completed:.0f}/{total}, {time.monotonic() - began:.0f} s  {state.fields['note']}".strip()
-                )
+                say(f"{title}: {state.completed:.0f}/{total}, {seconds:.0f} s  {state.fields['note']}".strip())
 
         def report(done: int, note: str) -> None:
             nonlocal logged

@@ -13,6 +13,7 @@ from opd.shared.engines.types import Completion
 from opd.shared.models import loading
 from opd.shared.models.sampling import Shaping, pick, sample
 from opd.shared.models.scoring import micro_batches, next_token_logprobs, padded
+from opd.shared.models.tokens import chat_prompt, load_tokenizer
 
 _MAX_ROWS = 512
 _SCORING_TOKENS = 4096
@@ -30,7 +31,7 @@ class Engine:
     def __init__(
         self, source: str, device: torch.device, context: int | None, batch_tokens: int, metrics: Metrics
     ) -> None:
-        self.model, self.tokenizer = loading.load_model(source, device), loading.load_tokenizer(source)
+        self.model, self.tokenizer = loading.load_model(source, device), load_tokenizer(source)
         self.stops = loading.stop_tokens(self.model, self.tokenizer)
         own_limit = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         self.context: int = min(limit for limit in (context, own_limit, 2**20) if limit)
@@ -46,7 +47,7 @@ class Engine:
 
     def encode_chat(self, messages: list[dict[str, str]], options: dict[str, object]) -> list[int]:
         with self._tokenizer_lock:
-            return loading.chat_prompt(self.tokenizer, messages, **options)
+            return chat_prompt(self.tokenizer, messages, **options)
 
     def _with_text(self, completions: list[Completion]) -> list[Completion]:
         rows = [each.tokens[:-1] if each.status == "stop" else each.tokens for each in completions]
@@ -79,7 +80,8 @@ class Engine:
 
     def _generate_waiting(self) -> None:
         jobs: list[_Job] = []
-        prompts, luck = [], []
+        prompts: list[list[int]] = []
+        luck: list[np.ndarray] = []
         while self._waiting and len(prompts) < _MAX_ROWS and (not jobs or self._waiting[0].shaping == jobs[0].shaping):
             jobs.append(self._waiting.popleft())
             prompts += jobs[-1].prompts
