@@ -9,8 +9,16 @@ GROUP = "opd.frameworks"
 
 _BUILT_IN = {
     "reference": "opd.frameworks.reference.adapter:Reference",
+    "miles": "opd.frameworks.miles.adapter:Miles",
+    "slime": "opd.frameworks.slime.adapter:Slime",
+    "verl": "opd.frameworks.verl.adapter:Verl",
+    "prime-rl": "opd.frameworks.prime_rl.adapter:PrimeRL",
+    "nemo-rl": "opd.frameworks.nemo_rl.adapter:NemoRL",
+    "tinker": "opd.hosted.tinker.adapter:Tinker",
+    "fireworks": "opd.hosted.fireworks.adapter:Fireworks",
 }
-_PLANNED = ("miles", "slime", "verl", "prime-rl", "nemo-rl", "tinker", "fireworks")
+CLUSTER_FRAMEWORKS = ("miles", "slime", "verl", "prime-rl", "nemo-rl")
+"""What `all` stands for."""
 
 
 def _available() -> dict[str, EntryPoint]:
@@ -19,12 +27,12 @@ def _available() -> dict[str, EntryPoint]:
 
 
 def canonical_name(name: str) -> str:
-    return choose("framework", name, {*_available(), *_PLANNED})
+    return choose("framework", name, _available())
 
 
 def adapter_for(name: str) -> Adapter:
-    name, available = canonical_name(name), _available()
-    if name not in available:
-        raise BadInput(f"This version has no adapter for {name}. Available: {', '.join(sorted(available))}.")
-    adapter: Adapter = available[name].load()()
+    try:
+        adapter: Adapter = _available()[canonical_name(name)].load()()
+    except ModuleNotFoundError as error:
+        raise BadInput(f"The adapter for {name} cannot be loaded: {error}.") from None
     return adapter

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opd.shared.errors import BadInput, RunFailed
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.plan import Endpoint, Placement, Plan
 from opd.shared.spec.spec import Spec
 
 
@@ -21,16 +22,20 @@ class Launch:
     models: Mapping[str, str]
     """The folders of `base` and of each `teacher-<task>`."""
     hosts: Sequence[str]
-    """The address of each node, in the order of the layout."""
+    """The address of each node, in the order of the layout. They ascend numerically, as Ray sorts them."""
     ports: range
-    """Free on every node."""
+    """Ours on every node: 31 on one machine, 2,000 on a cluster. Those that a process lists are checked to be free."""
     cores: int
     """Per node."""
     finished: int = 0
     """The update to resume after."""
+    scratch: Path = Path("/tmp/opd")
+    """A short path on each node's own disk, shared by that node's processes and removed afterwards."""
 
 
 class Adapter(ABC):
+    runs_on_cpu = False
+
     @abstractmethod
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         """Map every recipe field, or declare a deviation, or raise `BadInput`."""
@@ -46,6 +51,30 @@ class Adapter(ABC):
     def resume_point(self, run: RunFolder) -> int:
         """The last update that training can go on from, or 0."""
         return max(run.exported_updates(), default=0)
+
+    def convert(self, spec: Spec, launch: Launch) -> Plan | None:
+        """One node's work that turns the base into the framework's own format. None when none is needed, or left."""
+        return None
+
+    def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:
+        """One node's work that writes a saved update to `target` as Hugging Face weights, or where those already are.
+
+        The campaign then rewrites them in the base's tensor layout, refuses them if any are missing, and stores them
+        as `run.checkpoint(update)`. A framework that writes that folder itself is never asked.
+        """
+        raise RunFailed(f"Training ended without a checkpoint of update {update}.")
+
+    def endpoints(self, attempt: Path) -> list[Endpoint]:
+        """Servers whose addresses the framework chose. Asked every few seconds while it runs."""
+        return []
+
+    def placements(self, attempt: Path) -> list[Placement]:
+        """Where the framework really put its roles, when the plan cannot decide that. Asked like `endpoints`."""
+        return []
+
+    def read_logs(self, files: Sequence[Path]) -> list[Update]:
+        """The updates in the logs of a run that was started elsewhere, for `opd import`."""
+        raise BadInput("This framework's logs cannot be imported. Use `opd import table`.")
 
     def check_installed(self, spec: Spec) -> None:  # noqa: B027 (most frameworks need nothing on this machine)
         """Raise `BadInput` if something that this machine must have for a run is missing."""

@@ -37,6 +37,8 @@ class Outcome(BaseModel):
     reason: str | None = None
     process: str | None = None
     exit_status: int | None = None
+    cause: str | None = None
+    """A class of `opd diagnose`, where the supervisor or Slurm knows it at first hand."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ if [[ $# -eq 0 || $1 == -* ]]; then
   set -- reference local "$@"
 fi
 
-# Only the reference needs torch on this machine; a login node does without it.
+# A cluster framework needs no extra, so a login node does without torch.
 extras=()
-if [[ $1 == [Rr][Ee][Ff][Ee][Rr][Ee][Nn][Cc][Ee] ]]; then
-  extras=(reference)
-fi
+for extra in reference tinker fireworks; do
+  if [[ ,${1,,}, == *,$extra,* ]]; then
+    extras+=("$extra")
+  fi
+done
 "$root/tools/install.sh" ${extras[@]+"${extras[@]}"}
 exec "$root/.venv/bin/python" -P -m opd run "$@"

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.."
-tools/install.sh reference dev
+tools/install.sh reference tinker fireworks dev
 export PATH=$PWD/.venv/bin:$PATH
 
 if [[ ${1-} == quick ]]; then

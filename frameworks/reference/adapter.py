@@ -31,6 +31,8 @@ def _deviations(spec: Spec) -> Iterator[Deviation]:
 
 
 class Reference(Adapter):
+    runs_on_cpu = True
+
     def check_installed(self, spec: Spec) -> None:
         require_torch()
 

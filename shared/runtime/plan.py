@@ -24,7 +24,31 @@ class Process(_Data):
     after: list[str] = Field(default_factory=list)
     """Services that must be ready, and other processes that must have finished, before this one starts."""
     ready_url: str | None = None
+    ready_port: int | None = None
+    """For a service without HTTP: it is ready once this port of its node accepts a connection."""
     metrics_url: str | None = None
+    runtime: str | None = None
+    """The entry of the site's `runtimes` that it runs in. None is the host."""
+    teaches: str | None = None
+    """The task of a teacher server. It is probed at `ready_url`'s host before anything that waits for it starts."""
+    pinned_version: str | None = None
+    """For a process whose last line of output is a framework's version: any other is recorded as a deviation."""
+
+
+class Endpoint(_Data):
+    """A server that the framework started by itself, found while it runs."""
+
+    name: str
+    role: str
+    metrics_url: str
+
+
+class Placement(_Data):
+    """GPUs that the framework itself gave to a role."""
+
+    role: str
+    host: str
+    gpus: tuple[int, ...]
 
 
 class Setting(_Data):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from opd.shared.errors import nearest, same_name
 from opd.shared.spec.yaml_text import Text, inferred
@@ -48,7 +48,7 @@ def local_path(value: Any) -> Any:
     if not value or "\0" in value:
         raise ValueError("this is not a path")
     path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    return Path(os.path.normpath((value.folder if isinstance(value, Text) else Path.cwd()) / path))
+    return os.path.normpath((value.folder if isinstance(value, Text) else Path.cwd()) / path)
 
 
 _CLOCK = re.compile(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)")
@@ -76,6 +76,19 @@ def _name(value: Any) -> Any:
     return value
 
 
+_SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$", re.IGNORECASE)
+
+
+def _plain_variables(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
+            raise KeyProblem(name, "this cannot be an environment variable")
+        if _SECRET.search(name):
+            raise KeyProblem(name, "the site is saved with the run, so export secrets in your shell instead")
+    return env
+
+
+Environment = Annotated[dict[str, str], AfterValidator(_plain_variables)]
 Duration = Annotated[int, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(clock)]
 LocalPath = Annotated[Path, BeforeValidator(local_path)]
 Name = Annotated[str, BeforeValidator(_name)]

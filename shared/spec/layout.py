@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from opd.shared.errors import BadInput
 from opd.shared.spec.fields import Count, Fraction, KeyProblem, Strict
+from opd.shared.spec.hosted import HostedLayout
 from opd.shared.spec.recipe import Recipe
 
 Role = Literal["trainer", "policy", "teacher"]
@@ -64,6 +65,8 @@ class Layout(Strict):
     policy: Engine = Engine()
     teacher: Engine = Engine(memory_fraction=0.5)
     in_flight: Count = 256
+    hosted: HostedLayout | None = None
+    """Set for the layouts of a hosted service, which have no nodes."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -36,7 +36,7 @@ def _find(kind: str, given: str, asking: Path | None = None) -> Path:
     where = f"{given.where}: " if isinstance(given, Text) else ""
     if not given.strip() or "\0" in given:
         raise BadInput(f"{where}Give a {kind} by name or path. {nearest('', names)}")
-    path: Path = local_path(given)
+    path = Path(local_path(given))
     for candidate in (path, Path(f"{path}.yaml"), Path(f"{path}.yml")):
         if candidate != asking and os.path.exists(candidate) and not candidate.is_dir():  # noqa: PTH110 (never raises)
             return candidate

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from opd.shared.errors import nearest
 from opd.shared.spec.fields import Count, Fraction, FreeForm, KeyProblem, Name, Positive, Strict, Whole, local_path
+from opd.shared.spec.hosted import HostedRecipe
 from opd.shared.spec.yaml_text import Text
 
 MINIATURE = "miniature:"
@@ -22,9 +23,9 @@ def model_source(value: Any) -> Any:
     if not isinstance(value, str) or value.startswith(MINIATURE):
         return value
     is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", value, re.ASCII)
-    if is_hub_name and not (isinstance(value, Text) and local_path(value).is_dir()):
+    if is_hub_name and not (isinstance(value, Text) and Path(local_path(value)).is_dir()):
         return value
-    return str(local_path(value))
+    return local_path(value)
 
 
 ModelSource = Annotated[str, BeforeValidator(model_source)]
@@ -136,6 +137,9 @@ class Sampling(Strict):
 
 
 class Benchmark(Strict):
+    enabled: bool = True
+    seed: Whole = 0
+    """Apart from the recipe's seed, so that runs of several seeds can share the benchmarks of base and teachers."""
     split: Literal["dev", "heldout"] = "dev"
     samples: Annotated[int, Field(ge=1, le=1024)] = 8
 
@@ -154,6 +158,9 @@ class Recipe(Strict):
     optimizer: Optimizer = Optimizer()
     sampling: Sampling = Sampling()
     benchmark: Benchmark = Benchmark()
+    check_teachers: bool = True
+    """False for a control experiment, whose teacher is random or is the student on purpose."""
+    hosted: HostedRecipe = HostedRecipe()
 
     @field_validator("tasks", mode="before")
     @classmethod

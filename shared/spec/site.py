@@ -1,15 +1,15 @@
 """The site: what is particular to one machine or cluster. It may change between attempts of a run."""
 
 import os
-import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from opd.shared.spec.fields import Duration, KeyProblem, LocalPath, Positive, Strict
-
-_SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$", re.IGNORECASE)
+from opd.shared.spec.cluster import Runtime, Slurm
+from opd.shared.spec.engines import BenchmarkEngines
+from opd.shared.spec.fields import Duration, Environment, LocalPath, Name, Positive, Strict
+from opd.shared.spec.hosted import HostedSite
 
 
 class Gpu(Strict):
@@ -31,17 +31,33 @@ class Site(Strict):
     time_limit: Duration | None = None
     startup_timeout: Duration = 3600
     scrape_interval_s: Annotated[float, Field(ge=0.05)] = 5.0
-    env: dict[str, str] = Field(default_factory=dict)
+    env: Environment = Field(default_factory=dict)
 
-    @field_validator("env")
+    update_timeout: Duration | None = 1800
+    max_usd: Positive | None = None
+    """A cap on the whole run, over all its stages and attempts."""
+
+    slurm: Slurm = Slurm()
+    runtimes: dict[Name, Runtime] = Field(default_factory=dict)
+    """By the name of a framework, or `vllm` or `sglang`."""
+    network_interface: str | None = None
+    scratch_dir: LocalPath = Path("/tmp")
+    """On each node's own disk."""
+    first_port: Annotated[int, Field(ge=1024, le=30_000)] = 20_000
+    benchmark: BenchmarkEngines = BenchmarkEngines()
+    hosted: HostedSite = HostedSite()
+
+    @field_validator("runtimes", mode="before")
     @classmethod
-    def _plain_variables(cls, env: dict[str, str]) -> dict[str, str]:
-        for name, value in env.items():
-            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
-                raise KeyProblem(name, "this cannot be an environment variable")
-            if _SECRET.search(name):
-                raise KeyProblem(name, "the site is saved with the run, so export secrets in your shell instead")
-        return env
+    def _usual_names(cls, runtimes: Any) -> Any:
+        """`Prime_RL` is `prime-rl`."""
+        if not isinstance(runtimes, dict):
+            return runtimes or {}
+        usual = {name: name.lower().replace("_", "-") for name in runtimes}
+        return {name if name == usual[name] else usual[name]: runtime for name, runtime in runtimes.items()}
+
+    def runtime(self, name: str | None) -> Runtime:
+        return self.runtimes.get(name or "", Runtime())
 
     @property
     def cache(self) -> Path:

@@ -153,6 +153,6 @@ def parse(text: str, origin: Origin) -> Any:
 
 def read_mapping(path: Path) -> dict[str, Any]:
     found = parse(read_text(path, MAX_BYTES), Origin(str(path), path.absolute().parent))
-    if not isinstance(found, dict | None):
-        raise BadInput(f"{path}: expected lines of `key: value`.")
-    return found or {}
+    if not isinstance(found, dict):
+        raise BadInput(f"{path}: {'it is empty; ' * (found is None)}expected lines of `key: value`.")
+    return found

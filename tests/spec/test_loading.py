@@ -166,6 +166,12 @@ def test_a_mistake_names_the_file_the_field_and_the_mend(tmp_path, text, words):
     assert "pw@" not in str(error.value)
 
 
+def test_an_empty_file_is_not_a_file_of_defaults(tmp_path):
+    (tmp_path / "layout.yaml").touch()
+    with pytest.raises(BadInput, match="it is empty"):
+        load_layout(str(tmp_path / "layout.yaml"))
+
+
 def test_a_file_that_extends_itself(tmp_path):
     (tmp_path / "other.yaml").write_text("extends: mine.yaml\n")
     with pytest.raises(BadInput, match="extends itself"):

@@ -42,7 +42,6 @@ class Benchmark:
         return {
             "format_version": 1,
             "model": self.model,
-            "seed": recipe.seed,
             **recipe.benchmark.model_dump(),
             "sampling": recipe.sampling.model_dump(),
             "system_prompt": recipe.data.system_prompt,
@@ -71,7 +70,7 @@ class Benchmark:
         problems, k = [each for task in self.problems.values() for each in task], recipe.benchmark.samples
 
         def ask(problem: Problem, first: int) -> list[dict[str, Any]]:
-            seed = stable_seed(recipe.seed, "benchmark", problem.problem_id, first)
+            seed = stable_seed(recipe.benchmark.seed, "benchmark", problem.problem_id, first)
             row = {"task": problem.task, "problem_id": problem.problem_id, "answer": problem.answer}
             return [
                 {

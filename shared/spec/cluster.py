@@ -1,0 +1,65 @@
+"""The parts of a site that describe a cluster: its scheduler, and where frameworks are installed."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from opd.shared.spec.fields import Count, Duration, Environment, FreeForm, KeyProblem, LocalPath, Strict
+
+
+def _one_word(value: str) -> str:
+    if not value or any(character.isspace() or character in "'\"`$\\#" for character in value):
+        raise ValueError("Slurm takes this as one word, without spaces, quotes, `$`, `#` or `\\`")
+    return value
+
+
+Word = Annotated[str, AfterValidator(_one_word)]
+_OURS = {"nodes", "ntasks", "ntasks-per-node", "time", "dependency", "output", "error", "array", "wrap", "job-name"}
+
+
+class Slurm(Strict):
+    partition: Word | None = None
+    cpu_partition: Word | None = None
+    """For the jobs that need no GPU. `partition` when not given."""
+    account: Word | None = None
+    qos: Word | None = None
+    gres: Word = "gpu"
+    """What precedes the count in `--gres`, such as `gpu:h100`."""
+    options: dict[Word, Word] = Field(default_factory=dict)
+    """Further sbatch options for the jobs with GPUs, without their dashes."""
+    cpus_per_gpu: Count = 8
+    memory_gb_per_gpu: Count = 100
+    """These two size the jobs that take part of a node. Training takes whole nodes."""
+    stage_time_limit: Duration = 2 * 3600
+    """For every stage but training."""
+    max_resumes: Annotated[int, Field(ge=0, le=100)] = 2
+
+    @model_validator(mode="after")
+    def _options_are_free(self) -> Self:
+        for option in self.options:
+            if option.replace("_", "-") in _OURS or option.startswith("-"):
+                raise KeyProblem(("options", option), "write options without dashes, and none that a stage sets itself")
+        return self
+
+
+class Runtime(Strict):
+    """Where a framework or an engine runs: in a Pyxis container, in an environment on the host, or else on PATH."""
+
+    image: str | None = None
+    """A `.sqsh` file, or `docker://...` for Enroot to import once."""
+    environment: LocalPath | None = None
+    """A virtual or conda environment."""
+    source: str | None = None
+    """The framework's checkout, as its processes see it, where that differs from its image's usual place."""
+    python: str = "python3"
+    mounts: tuple[LocalPath, ...] = ()
+    """Further host folders for the container. The run, the models and the scratch folder are always mounted."""
+    env: Environment = Field(default_factory=dict)
+    settings: FreeForm = Field(default_factory=dict)
+    """Raw settings of the framework or engine, passed on as they are."""
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.image and self.environment:
+            raise ValueError("give either image or environment")
+        return self
