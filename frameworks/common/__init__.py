@@ -1,0 +1,1 @@
+"""What the adapters of cluster frameworks share. They import this, and never each other."""

@@ -1,0 +1,33 @@
+"""Refusing a layout, with one that works."""
+
+from collections.abc import Callable
+
+from opd.shared.errors import BadInput
+from opd.shared.spec.layout import Layout
+from opd.shared.spec.loader import CONFIG, load_layout
+from opd.shared.spec.recipe import Recipe
+from opd.shared.spec.spec import Spec
+
+Obstacle = Callable[[Layout, Recipe], str | None]
+"""Why a framework cannot run on a cluster layout, as a sentence, or None when it can."""
+
+
+def _why_not(layout: Layout, recipe: Recipe, obstacle: Obstacle) -> str | None:
+    if layout.is_local:
+        return "It needs a cluster's GPUs."
+    try:
+        layout.slots(recipe)
+    except BadInput as error:
+        return str(error)
+    return obstacle(layout, recipe)
+
+
+def require_layout(spec: Spec, obstacle: Obstacle) -> None:
+    reason = _why_not(spec.layout, spec.recipe, obstacle)
+    if reason is None:
+        return
+    built_in = (load_layout(str(path)) for path in sorted((CONFIG / "layouts").glob("*.yaml")))
+    working = [layout for layout in built_in if _why_not(layout, spec.recipe, obstacle) is None]
+    names = [layout.name for layout in working if layout.gpu == spec.layout.gpu] or [each.name for each in working]
+    mend = f"Use layout {' or '.join(names)}." if names else "No built-in layout suits this recipe: write your own."
+    raise BadInput(f"{spec.framework} cannot run on {spec.layout.name}. {reason}\n{mend}")

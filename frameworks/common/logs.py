@@ -1,0 +1,120 @@
+"""Reading log lines as Ray and terminals leave them."""
+
+import ast
+import codecs
+import functools
+import io
+import math
+import os
+import re
+import threading
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from opd.shared.errors import BadInput
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_RAY_PREFIX = re.compile(r"^(?:\([^()]*\bpid=\d+[^()]*\) ?)+")
+_REPEATED = re.compile(r"\s*\[repeated \d+x across cluster\].*")
+_WRAPPED = re.compile(r"[\w.]+\(\[?([^(),\]]*)\]?(?:,[^()]*)?\)")
+_CHUNK = 1 << 20
+_TAIL = 256
+
+
+def clean(line: str) -> str:
+    """Without colour, Ray's `(Actor pid=1)` prefix and its `[repeated 2x across cluster]` suffix."""
+    return _REPEATED.sub("", _RAY_PREFIX.sub("", _COLOUR.sub("", line))).strip()
+
+
+def number(value: object) -> float | None:
+    """Of a number or its text, bare or wrapped as in `np.float64(1.5)`. None for `nan`, `inf` and anything else."""
+    if isinstance(value, str) and (wrapped := _WRAPPED.fullmatch(value.strip())):
+        value = wrapped[1]
+    try:
+        found = float(value) if isinstance(value, str | int | float) else math.nan
+    except (ValueError, OverflowError):
+        return None
+    return found if math.isfinite(found) else None
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.Call) and node.args:
+        return number(_literal(node.args[0]))
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return None
+
+
+def python_dict(text: str) -> dict[str, Any] | None:
+    """A printed dict, with wrapped numbers unwrapped and `nan` and `inf` as None. None when it is cut or no dict."""
+    try:
+        node = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    if not isinstance(node, ast.Dict):
+        return None
+    return {str(_literal(key)): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key}
+
+
+def _as_utf8(file: BinaryIO) -> BinaryIO:
+    """PowerShell saves redirected output as UTF-16."""
+    if file.read(2) not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return file
+    file.seek(0)
+    return io.BytesIO(file.read().decode("utf-16", "replace").encode())
+
+
+class _Follower:
+    """The lines of one file that hold one of `needles`. Each call reads only what has been added."""
+
+    def __init__(self, path: Path, needles: tuple[str, ...]) -> None:
+        self.path, self.needles, self.lock = path, [needle.encode() for needle in needles], threading.Lock()
+        self.found: list[str] = []
+        self.seen, self.offset, self.tail = (0, 0, 0), 0, b""
+        self.unended: list[str] = []
+
+    def _matching(self, data: bytes) -> list[str]:
+        if not any(needle in data for needle in self.needles):
+            return []
+        lines = data.removeprefix(codecs.BOM_UTF8).splitlines()  # at the bare CR of a progress bar too
+        return [clean(line.decode(errors="replace")) for line in lines if any(each in line for each in self.needles)]
+
+    def read(self, unended: bool) -> list[str]:
+        with self.lock, self.path.open("rb") as opened:
+            status = os.fstat(opened.fileno())
+            now = (status.st_ino, status.st_size, status.st_mtime_ns)
+            if now != self.seen:
+                self._catch_up(_as_utf8(opened), grown=now[0] == self.seen[0] and now[1] > self.seen[1])
+                self.seen = now
+            return self.found + self.unended * unended
+
+    def _catch_up(self, file: BinaryIO, grown: bool) -> None:
+        file.seek(self.offset - len(self.tail))
+        if not grown or file.read(len(self.tail)) != self.tail:  # it was replaced or rewritten
+            self.found, self.offset, self.tail = [], 0, b""
+        file.seek(self.offset)
+        rest = b""
+        while chunk := file.read(_CHUNK):
+            data = rest + chunk
+            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            self.found += self._matching(data[:end])
+            self.offset, self.tail, rest = self.offset + end, (self.tail + data[:end])[-_TAIL:], data[end:]
+        self.unended = self._matching(rest)
+
+
+_follower = functools.lru_cache(maxsize=64)(_Follower)
+
+
+def lines_with(path: Path, *needles: str, unended: bool = False) -> list[str]:
+    """The cleaned lines that hold any of `needles`. It is cheap to ask again as the file grows.
+
+    A missing file has none. A last line without its newline may be cut, so it is left out unless `unended`, which
+    suits lines whose own syntax shows whether they are whole.
+    """
+    try:
+        return _follower(path, needles).read(unended)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None

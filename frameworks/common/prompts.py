@@ -1,0 +1,38 @@
+"""The training prompts, for a process of the plan to write in its framework's format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opd.shared.adapter import Launch
+from opd.shared.distill.batches import Batches
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Process, python_module
+from opd.shared.tasks.problems import Problem, messages, system_prompt
+
+
+@dataclass(frozen=True)
+class Prompt:
+    problem: Problem
+    messages: list[dict[str, str]]
+
+
+def training_prompts(run: RunFolder, updates: range) -> Iterator[Prompt]:
+    """The batches of `updates`, which count from 1 and may go past the recipe's last.
+
+    The tasks take turns within a batch, so that any stretch of prompts holds equal shares.
+    """
+    recipe = run.read_spec().recipe
+    batches = Batches(
+        {task: run.data.read(task, "train") for task in recipe.teachers}, recipe.batch_prompts, recipe.seed
+    )
+    system = system_prompt(recipe.data)
+    for update in updates:
+        batch = batches.for_update(update)
+        for turn in range(batches.share):
+            for problem in batch[turn :: batches.share]:
+                yield Prompt(problem, messages(problem, system))
+
+
+def data_process(launch: Launch, module: str, *arguments: object) -> Process:
+    """`python -m module RUN arguments...` on the host. The splits do not exist yet when a plan is only shown."""
+    return Process(name="data", role="setup", argv=python_module(module, launch.run.path, *arguments))

@@ -1,0 +1,68 @@
+"""Hooks as files of a plan, and the processes that run them inside the framework's runtime.
+
+`frameworks/NAME/hooks/` is staged as `opd_hooks.NAME.hooks`, so relative imports work in both places, and nothing of
+ours can shadow the framework.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from opd.shared.adapter import Launch
+from opd.shared.runtime.plan import Process
+from opd.shared.spec.spec import Spec
+
+PACKAGE = "opd_hooks"
+FOLDER = "hooks"
+"""Within the attempt's folder. It is the only folder of ours on the framework's path."""
+_FRAMEWORKS = Path(__file__).parent.parent
+
+
+def package_files(source: Path, package: str) -> dict[str, str]:
+    """A folder's modules, to be importable as `package`."""
+    target = f"{FOLDER}/{package.replace('.', '/')}"
+    return {f"{target}/{path.relative_to(source)}": path.read_text("utf-8") for path in sorted(source.rglob("*.py"))}
+
+
+def hook_files(*owners: str) -> dict[str, str]:
+    """The common hooks, and those of these folders of `frameworks/`."""
+    files = {f"{FOLDER}/{PACKAGE}/__init__.py": ""}
+    for owner in ("common", *owners):
+        files[f"{FOLDER}/{PACKAGE}/{owner}/__init__.py"] = ""
+        files |= package_files(_FRAMEWORKS / owner / "hooks", f"{PACKAGE}.{owner}.hooks")
+    return files
+
+
+def hook(owner: str, name: str) -> str:
+    """The dotted path under which the framework imports a hook module, or something in one."""
+    return f"{PACKAGE}.{owner}.hooks.{name}"
+
+
+def hook_env(launch: Launch, *paths: str) -> dict[str, str]:
+    """`paths` are the framework's own entries of PYTHONPATH."""
+    return {"PYTHONPATH": ":".join([str(launch.folder / FOLDER), *paths])}
+
+
+def in_runtime(spec: Spec, name: str, arguments: Sequence[object], role: str = "setup", **fields: Any) -> Process:
+    """The framework's Python with these arguments. `fields` are those of `Process`."""
+    argv = [spec.site.runtime(spec.framework).python, *map(str, arguments)]
+    return Process(name=name, role=role, argv=argv, runtime=spec.framework, **fields)
+
+
+def version_process(spec: Spec, launch: Launch, pin: str, *, package: str = "", checkout: str = "") -> Process:
+    """Prints the version of an installed `package`, or as much of a `checkout`'s commit as the pin has."""
+    arguments = ["package", package] if package else ["commit", checkout, len(pin)]
+    return in_runtime(
+        spec, "version", ["-m", hook("common", "version"), *arguments], env=hook_env(launch), pinned_version=pin
+    )
+
+
+def check_files(config: Any, expected: Mapping[str, Any]) -> dict[str, str]:
+    """The input of `check_process`: the rendered `config`, in any form of JSON, and the values it must resolve to."""
+    return {"check.json": json.dumps({"format_version": 1, "config": config, "expected": expected}, indent=2) + "\n"}
+
+
+def check_process(spec: Spec, launch: Launch, module: str, env: Mapping[str, str], **fields: Any) -> Process:
+    """Runs `module`, which hands the framework's parser to `hooks.check.main`. Whatever is costly waits for it."""
+    return in_runtime(spec, "check", ["-m", module, launch.folder / "check.json"], env=dict(env), **fields)

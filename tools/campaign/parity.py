@@ -1,0 +1,96 @@
+"""`opd plan all`: the recipe's fields by frameworks, each the same or a deviation with its reason."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from opd.frameworks.common.ledger import FIELDS, FRAMEWORK, SITE, TOPICS
+from opd.shared.attempts import write_plan
+from opd.shared.errors import BadInput
+from opd.shared.files import is_partial, write_json
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Plan
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign.preview import preview
+from opd.tools.report.terminal import console, say, table
+
+_FILE = "parity.json"
+_FIXED = {"loss": "token-mean reverse KL", "data": "the same batches", FRAMEWORK: "-"}
+
+
+def _wanted(spec: Spec, field: str) -> str:
+    """What the recipe or the layout says, in short."""
+    if field in _FIXED:
+        return _FIXED[field]
+    if field == "tasks":
+        return ", ".join(spec.recipe.teachers)
+    if field == "layout.nodes":
+        return f"{len(spec.layout.nodes)} x {spec.layout.gpus_per_node} {spec.layout.gpu}"
+    return str(functools.reduce(getattr, field.split("."), spec if field.startswith("layout.") else spec.recipe))
+
+
+def _cell(plan: Plan, field: str, notes: list[str], framework: str) -> str:
+    reasons = [each.reason for each in plan.deviations if each.field == field]
+    if not reasons:
+        return "same" if field in _FIXED or any(each.field == field for each in plan.settings) else "unknown"
+    notes.append(f"[{len(notes) + 1}] {framework}, {field}: {' '.join(reasons)}")
+    return f"differs [{len(notes)}]"
+
+
+def _show_table(spec: Spec, plans: dict[str, Plan]) -> None:
+    notes: list[str] = []
+    declared = [each.field for plan in plans.values() for each in plan.deviations]
+    rows = [
+        [
+            field,
+            _wanted(spec, field) if field in (*FIELDS, *_FIXED) else "-",
+            *(_cell(plan, field, notes, name) for name, plan in plans.items()),
+        ]
+        for field in dict.fromkeys([*FIELDS, *TOPICS, *declared])
+    ]
+    raw = {name: {s.key: s.value for s in plan.settings if s.field == SITE} for name, plan in plans.items()}
+    for key in dict.fromkeys(key for settings in raw.values() for key in settings):
+        rows.append([f"site: {key}", "-", *(str(settings.get(key, "-")) for settings in raw.values())])
+    console.print(table(["field", "recipe", *plans], rows, text_columns=2 + len(plans)))
+    for note in notes:
+        say(note)
+
+
+def _folder(out: Path) -> Path:
+    folder = out.expanduser().absolute()
+    others = [path for path in folder.glob("*") if not is_partial(path)]
+    if folder.is_file() or (others and not (folder / _FILE).exists()):
+        raise BadInput(f"{folder} is not empty and holds no earlier parity table. Choose another --out.")
+    return folder
+
+
+def _write(folder: Path, spec: Spec, plans: dict[str, Plan], refusals: dict[str, str]) -> None:
+    frameworks: dict[str, Any] = {name: {"refused": reason} for name, reason in refusals.items()}
+    frameworks |= {
+        name: plan.model_dump(mode="json", include={"settings", "deviations"}) for name, plan in plans.items()
+    }
+    stored = {"format_version": 1, "recipe": spec.recipe.name, "layout": spec.layout.name, "frameworks": frameworks}
+    write_json(folder / _FILE, stored)
+    for name, plan in plans.items():
+        write_plan(folder / name / "plan", plan)
+    say(f"Table: {folder / _FILE}. Plans: {folder / 'FRAMEWORK' / 'plan'}")
+
+
+def show_parity(specs: Sequence[Spec], out: Path | None) -> None:
+    """`specs` differ in their framework alone. With `out`, the table and each plan are written there."""
+    folder = _folder(out) if out else None
+    plans, refusals = {}, {}
+    for spec in specs:
+        try:
+            plans[spec.framework] = preview(spec, RunFolder((folder or Path("runs").absolute()) / spec.framework))
+        except BadInput as error:
+            refusals[spec.framework] = " ".join(str(error).splitlines())
+    if not plans:
+        raise BadInput("\n".join(refusals.values()))
+    say(f"Recipe {specs[0].recipe.name} on {specs[0].layout.name}, site {specs[0].site.name}")
+    _show_table(specs[0], plans)
+    for reason in refusals.values():
+        say(f"Refused: {reason}")
+    if folder:
+        _write(folder, specs[0], plans, refusals)
