@@ -1,5 +1,7 @@
 """`opd case-study` and `opd plot`."""
 
+import typer
+
 from opd.tools.commands import options
 
 
@@ -22,3 +24,8 @@ def plot(run: options.Run) -> None:
     folder = RunFolder.existing(run)
     write_dashboard(build_case_study(folder), folder.dashboard)
     print(folder.dashboard)
+
+
+def register(app: typer.Typer) -> None:
+    app.command("case-study")(case_study)
+    app.command("plot")(plot)
