@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from opd.shared.adapter import Launch
 from opd.shared.attempts import write_plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.loader import load_spec
+from opd.shared.tasks.store import FROZEN
 
 
 def spec_for(framework, layout, recipe="mopd", *settings):
@@ -37,6 +39,14 @@ def launch_for(spec, run=Path("/runs/r"), **changes):
 def plan_for(framework, layout, recipe="mopd", *settings, **launch):
     spec = spec_for(framework, layout, recipe, *settings)
     return adapter_for(framework).plan(spec, launch_for(spec, **launch))
+
+
+def prepared_run(spec, folder):
+    """A run folder with the spec and the splits, as a plan's data process finds it."""
+    run = RunFolder(folder)
+    run.write_spec(spec, [])
+    shutil.copytree(FROZEN, run.data.folder)
+    return run
 
 
 def process(plan, name):
