@@ -18,9 +18,9 @@ from opd.shared.spec.recipe import Sampling
 class EngineError(RunFailed):
     """A server could not be reached, or its reply cannot be used."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, retry_after_s: float = 0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after_s = status, retry_after_s
 
 
 def direct_session() -> requests.Session:
@@ -44,11 +44,16 @@ def sampling_fields(sampling: Sampling) -> dict[str, Any]:
     }
 
 
+def chat_request(messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> dict[str, Any]:
+    thinking = {"chat_template_kwargs": {"enable_thinking": sampling.thinking}}
+    return {"messages": messages, "n": samples, "seed": seed, **sampling_fields(sampling), **thinking}
+
+
 class EngineClient:
     """May be used from many threads."""
 
-    def __init__(self, url: str, model: str | None = None, timeout_s: float = 7200) -> None:
-        self.url, self._model, self.timeout_s = url, model, timeout_s
+    def __init__(self, url: str, model: str | None = None, timeout_s: float = 7200, key: str | None = None) -> None:
+        self.url, self._model, self.timeout_s, self._key = url, model, timeout_s, key
         self._threads = threading.local()
 
     def request(self, path: str, body: dict[str, Any] | bytes | None = None) -> Any:
@@ -60,20 +65,35 @@ class EngineClient:
                 "GET" if body is None else "POST",
                 self.url + path,
                 data=orjson.dumps(body) if isinstance(body, dict) else body,
-                headers={"Content-Type": kind},
+                headers={"Content-Type": kind} | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
                 timeout=(30, self.timeout_s),
             )
             if reply.status_code != 200:
+                said = reply.text.replace(self._key, "[key]") if self._key else reply.text
+                wait = reply.headers.get("Retry-After", "")
                 raise EngineError(
-                    f"{self.url}{path} answered {reply.status_code}: {reply.text[:500]}", reply.status_code
+                    f"{self.url}{path} answered {reply.status_code}: {said[:500]}",
+                    reply.status_code,
+                    float(wait) if wait.isdecimal() else 0,
                 )
             return orjson.loads(reply.content)
         except (requests.RequestException, orjson.JSONDecodeError) as error:
             raise EngineError(f"No usable reply from {self.url}{path}: {error}") from None
 
     @functools.cached_property
+    def cards(self) -> dict[str, dict[str, Any]]:
+        """What the server says of each model that it serves, by name."""
+        listing = self.request("/v1/models")
+        try:
+            if cards := {str(card["id"]): card for card in listing["data"]}:
+                return cards
+        except (KeyError, TypeError):
+            pass
+        raise EngineError(f"{self.url}/v1/models lists no model. Is it an OpenAI-compatible server?")
+
+    @property
     def _card(self) -> dict[str, Any]:
-        return dict(self.request("/v1/models")["data"][0])
+        return next(iter(self.cards.values()))
 
     @property
     def model(self) -> str:
@@ -95,9 +115,7 @@ class EngineClient:
         ]
 
     def chat(self, messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> list[dict[str, Any]]:
-        body = {"messages": messages, "n": samples, "seed": seed, **sampling_fields(sampling)}
-        body["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
-        return self._choices("/v1/chat/completions", body, samples)
+        return self._choices("/v1/chat/completions", chat_request(messages, sampling, seed, samples), samples)
 
     def score(self, prompts: Sequence[list[int]], responses: Sequence[list[int]]) -> list[list[float]]:
         """The server's log-probability of each response token. Scores are matched by token id as well as position."""

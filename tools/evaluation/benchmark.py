@@ -1,117 +1,221 @@
 """One model's benchmark, in one folder: its settings, every response, and the summary."""
 
+import functools
+import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import orjson
 
-from opd.shared.engines.client import EngineClient
+from opd.shared.engines.responder import Reply, Responder
+from opd.shared.errors import BadInput
 from opd.shared.files import append_log, digest, read_json, read_log, stable_seed, write_json
+from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Difference, differences
-from opd.shared.tasks.problems import Problem, messages, system_prompt
-from opd.shared.tasks.scorer import THINK_END, score
-from opd.tools.evaluation.statistics import interval95, pass_at
-from opd.tools.report.terminal import progress
+from opd.shared.tasks.problems import Problem
+from opd.tools.evaluation.dispatch import dispatch
+from opd.tools.evaluation.meter import Hardware, Meter, add_speed_and_cost
+from opd.tools.evaluation.schedule import Job, Schedule
+from opd.tools.evaluation.scores import FORMAT_VERSION, TaskScores
+from opd.tools.report.terminal import progress, say
 
-_IN_FLIGHT = 64
 
-
-def _response_text(message: dict[str, Any]) -> str:
-    """A server-side reasoning parser takes the tags out, so they are put back for the scorer."""
-    thought, content = message.get("reasoning") or message.get("reasoning_content"), message.get("content") or ""
-    return content if not thought else f"{thought}{THINK_END}{content}" if content else thought
+def _drop_trailing_errors(path: Path) -> None:
+    """Errors are written last, so cutting them off makes room for their second chance, and no sample has two rows."""
+    if not path.exists():
+        return
+    keep = position = 0
+    with path.open("rb") as file:
+        for line in file:
+            position += len(line)
+            if line.strip() and not line.startswith(b'{"error":'):
+                keep = position
+    os.truncate(path, keep)
 
 
 @dataclass(frozen=True)
 class Benchmark:
     name: str
     model: str
-    """What identifies the weights."""
+    """What the model is known by. It holds no path of the run, so the folder may be moved."""
     recipe: Recipe
     problems: Mapping[str, Sequence[Problem]]
     folder: Path
+    weights: str | None = None
+    """A fingerprint, where the model's files are at hand."""
 
-    @property
+    @functools.cached_property
     def settings(self) -> dict[str, Any]:
         recipe = self.recipe
         return {
-            "format_version": 1,
+            "format_version": FORMAT_VERSION,
             "model": self.model,
-            **recipe.benchmark.model_dump(),
+            "weights": self.weights,
+            **recipe.benchmark.model_dump(exclude={"enabled"}),
             "sampling": recipe.sampling.model_dump(),
             "system_prompt": recipe.data.system_prompt,
             "problems": {task: digest(problems)[:16] for task, problems in self.problems.items()},
         }
 
+    @functools.cached_property
+    def _by_id(self) -> dict[str, Problem]:
+        return {problem.problem_id: problem for problems in self.problems.values() for problem in problems}
+
+    @property
+    def responses(self) -> Path:
+        return self.folder / "responses.jsonl"
+
+    @property
+    def summary(self) -> Path:
+        return self.folder / "summary.json"
+
     def conflicts(self) -> list[Difference]:
-        """How the responses already in the folder were made differently."""
+        """How what is already in the folder was made differently. Deleting the weights outdates nothing."""
         path = self.folder / "settings.json"
-        return list(differences(read_json(path), self.settings)) if path.exists() else []
+        if not path.exists():
+            strangers = [each.name for each in (self.responses, self.summary) if each.exists()]
+            return [Difference("model", f"that of its {name}", self.model) for name in strangers[:1]]
+        found = differences(read_json(path), self.settings)
+        return [each for each in found if not (each.key == "weights" and None in (each.before, each.after))]
 
     @property
     def is_done(self) -> bool:
-        return (self.folder / "summary.json").exists()
+        """Nothing is left to ask for: a sample that was lost to a failure gets another chance."""
+        return self.summary.exists() and not any(each["errors"] for each in read_json(self.summary)["tasks"].values())
 
-    def _responses(self) -> dict[str, list[dict[str, Any]]]:
-        rows = defaultdict(list)
-        for row in read_log(self.folder / "responses.jsonl"):
-            rows[row["problem_id"]].append(row)
-        return rows
+    def _answered(self) -> Iterator[dict[str, Any]]:
+        seen = set()
+        for row in read_log(self.responses):
+            if isinstance(row, dict) and row.get("error"):
+                continue
+            if not (
+                isinstance(row, dict)
+                and row.get("problem_id") in self._by_id
+                and row.get("sample") in range(self.recipe.benchmark.samples)
+                and isinstance(row.get("response"), str)
+            ):
+                start = orjson.dumps(row)[:100].decode(errors="ignore")
+                raise BadInput(f"{self.responses} has a row that this benchmark did not write. Remove it: {start}")
+            if (key := (row["problem_id"], row["sample"])) not in seen:
+                seen.add(key)
+                yield row
 
-    def run(self, client: EngineClient) -> dict[str, Any]:
-        """Ask for the responses that are missing, then write the summary."""
+    def _left(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        """By problem: the samples that are missing, and the lengths of the others."""
+        missing = {problem: list(range(self.recipe.benchmark.samples)) for problem in self._by_id}
+        lengths = defaultdict(list)
+        for row in self._answered():
+            missing[row["problem_id"]].remove(row["sample"])
+            lengths[row["problem_id"]].append(row.get("tokens") or len(row["response"]) // 4)
+        return missing, lengths
+
+    def missing(self) -> int:
+        return sum(map(len, self._left()[0].values()))
+
+    def _row(self, problem_id: str, sample: int) -> dict[str, Any]:
+        problem = self._by_id[problem_id]
+        return {"task": problem.task, "problem_id": problem_id, "sample": sample, "answer": problem.answer}
+
+    def _ask(self, responder: Responder, job: Job) -> Sequence[Reply]:
+        seed = stable_seed(self.recipe.benchmark.seed, "benchmark", job.problem, job.samples[0])
+        return responder.respond(self._by_id[job.problem], seed, len(job.samples))
+
+    def run(
+        self,
+        responders: Sequence[Responder],
+        policy: BenchmarkEngines = BenchmarkEngines(),  # noqa: B008 (frozen)
+        hardware: Hardware = Hardware(),  # noqa: B008 (frozen)
+        on_tick: Callable[[], object] = lambda: None,
+    ) -> dict[str, Any]:
+        """Ask for the responses that are missing, then write the summary. The caller holds the folder's lock."""
+        missing, lengths = self._left()
         write_json(self.folder / "settings.json", self.settings)
-        recipe, system, have = self.recipe, system_prompt(self.recipe.data), self._responses()
-        problems, k = [each for task in self.problems.values() for each in task], recipe.benchmark.samples
-
-        def ask(problem: Problem, first: int) -> list[dict[str, Any]]:
-            seed = stable_seed(recipe.benchmark.seed, "benchmark", problem.problem_id, first)
-            row = {"task": problem.task, "problem_id": problem.problem_id, "answer": problem.answer}
-            return [
-                {
-                    **row,
-                    "sample": first + index,
-                    "response": _response_text(choice["message"]),
-                    "status": choice["finish_reason"],
-                }
-                for index, choice in enumerate(client.chat(messages(problem, system), recipe.sampling, seed, k - first))
-            ]
-
-        pool = ThreadPoolExecutor(_IN_FLIGHT)
-        with progress(f"Benchmark {self.name}", len(problems)) as report:
-            try:
-                asked = [
-                    pool.submit(ask, each, len(have[each.problem_id]))
-                    for each in problems
-                    if len(have[each.problem_id]) < k
-                ]
-                for done, reply in enumerate(as_completed(asked), len(problems) - len(asked) + 1):
-                    append_log(self.folder / "responses.jsonl", reply.result())
-                    report(done, "")
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-            have = self._responses()
-            tasks = {task: self._task_summary(each, have) for task, each in self.problems.items()}
-            report(len(problems), "  ".join(f"{task} {scores[f'avg@{k}']:.3f}" for task, scores in tasks.items()))
-        summary = {"format_version": 1, "settings": self.settings, "tasks": tasks}
-        write_json(self.folder / "summary.json", summary)
+        self.summary.unlink(missing_ok=True)
+        _drop_trailing_errors(self.responses)
+        group, k = min((each.group for each in responders), default=1), self.recipe.benchmark.samples
+        jobs = [
+            Job(problem, tuple(samples[at : at + group]))
+            for problem, samples in missing.items()
+            for at in range(0, len(samples), group)
+        ]
+        schedule = Schedule(jobs, [each.slots for each in responders], lengths, policy.retries, policy.backoff_s)
+        meter = Meter(self.folder, hardware) if jobs else None
+        done = k * len(missing) - sum(map(len, missing.values()))
+        with progress(f"Benchmark {self.name}", k * len(missing)) as report:
+            if meter:
+                self._collect(schedule, responders, meter, on_tick, lambda new, note: report(done + new, note))
+            summary = self._write_summary(policy.max_error_share)
+            tasks = summary["tasks"]
+            scores = (f"{task} {each[f'avg@{k}']:.3f}" for task, each in tasks.items() if each["scored"])
+            report(sum(each["scored"] for each in tasks.values()), "  ".join(scores))
+        if schedule.lost:
+            lost = sum(each["errors"] for each in tasks.values())
+            say(
+                f"{self.name}: {lost} samples were lost to failures, and are left out. The last: {schedule.lost[-1][1]}"
+            )
         return summary
 
-    def _task_summary(self, problems: Sequence[Problem], rows: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-        k, thinking = self.recipe.benchmark.samples, self.recipe.sampling.thinking
-        correct = [sum(score(each, row["response"], thinking) for row in rows[each.problem_id]) for each in problems]
-        return {
-            f"avg@{k}": float(np.mean(correct)) / k,
-            f"pass@{k}": float(np.mean([pass_at(k, k, count) for count in correct])),
-            "ci95": interval95([count / k for count in correct]),
-            "problems": len(problems),
-            "errors": 0,  # a request that fails ends the benchmark, and is asked again when it resumes
-            "truncated": float(
-                np.mean([row["status"] == "length" for each in problems for row in rows[each.problem_id]])
-            ),
+    def _collect(
+        self,
+        schedule: Schedule,
+        responders: Sequence[Responder],
+        meter: Meter,
+        on_tick: Callable[[], object],
+        report: Callable[[int, str], None],
+    ) -> None:
+        saved = 0
+
+        def save(results: list[tuple[Job, Sequence[Reply]]]) -> None:
+            nonlocal saved
+            rows = [
+                {**self._row(job.problem, sample), "status": each.status, "tokens": each.tokens, "response": each.text}
+                for job, replies in results
+                for sample, each in zip(job.samples, replies, strict=True)
+            ]
+            if rows:
+                append_log(self.responses, rows)
+            for row in rows:
+                meter.tokens[row["task"]] = meter.tokens.get(row["task"], 0) + (row["tokens"] or 0)
+            saved += len(rows)
+
+        def tick() -> None:
+            meter.tick()
+            report(saved, f"{schedule.failures} failed requests" if schedule.failures else "")
+            on_tick()
+
+        try:
+            dispatch(schedule, responders, self._ask, save, tick)
+        finally:
+            meter.save()
+        errors = (
+            {"error": str(error) or "failed", **self._row(job.problem, sample), "response": ""}
+            for job, error in schedule.lost
+            for sample in job.samples
+        )
+        append_log(self.responses, errors)
+
+    def _write_summary(self, max_error_share: float) -> dict[str, Any]:
+        k = self.recipe.benchmark.samples
+        tallies = {task: TaskScores(self.recipe.sampling.thinking) for task in self.problems}
+        for row in self._answered():
+            problem = self._by_id[row["problem_id"]]
+            tallies[problem.task].add(problem, row["response"], row.get("status"), row.get("tokens"))
+        for name, problem in self._by_id.items():
+            for _ in range(k - tallies[problem.task].per_problem.get(name, [0, 0])[1]):
+                tallies[problem.task].add_error(name)
+        tasks = {task: tally.summary(k, max_error_share) for task, tally in tallies.items()}
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "complete": all(each["complete"] for each in tasks.values()),
+            "max_error_share": max_error_share,
+            "settings": self.settings,
+            **add_speed_and_cost(self.folder, tasks),
+            "tasks": tasks,
         }
+        write_json(self.summary, summary)
+        return summary

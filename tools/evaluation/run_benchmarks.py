@@ -1,18 +1,24 @@
 """The benchmarks of a run: its base, each teacher on its own task, and every checkpoint."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from opd.shared.engines.client import EngineClient
-from opd.shared.errors import BadInput
+from opd.shared.errors import BadInput, RunFailed
+from opd.shared.files import read_json
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.lock import Lock
+from opd.shared.spec.recipe import Recipe
+from opd.shared.spec.spec import Spec
 from opd.tools.evaluation.benchmark import Benchmark
+from opd.tools.evaluation.fingerprint import fingerprint
+from opd.tools.evaluation.meter import Hardware
+from opd.tools.evaluation.remote import connect
 from opd.tools.evaluation.serving import serve_and_run
 from opd.tools.report.terminal import say
 
 
-def _set_aside(run: RunFolder, benchmark: Benchmark) -> None:
+def set_aside(run: RunFolder, benchmark: Benchmark) -> None:
     """Responses made under a recipe that has since been changed are kept, but no longer reported."""
     names = (run.path / "superseded" / f"{benchmark.name}-{number}" for number in itertools.count(1))
     target = next(path for path in names if not path.exists())
@@ -20,32 +26,63 @@ def _set_aside(run: RunFolder, benchmark: Benchmark) -> None:
     benchmark.folder.rename(target)
 
 
-def benchmark_run(run: RunFolder, models: Mapping[str, str], lock: Lock) -> None:
-    spec = run.read_spec()
-    recipe = spec.recipe
-    problems = {task: run.data.read(task, recipe.benchmark.split) for task in recipe.tasks}
+def model_folders(run: RunFolder, models: Mapping[str, str]) -> dict[str, str]:
+    return {**models, **{checkpoint_name(update): str(run.checkpoint(update)) for update in run.exported_updates()}}
+
+
+def benchmarks_of(
+    run: RunFolder, models: Mapping[str, str], recipe: Recipe, tasks: Sequence[str], root: Path
+) -> list[Benchmark]:
+    problems = {task: run.data.read(task, recipe.benchmark.split) for task in tasks}
     for task in (task for task in problems if not problems[task]):
         raise BadInput(f"{task} has no {recipe.benchmark.split} problem. Use --set benchmark.split=dev.")
-    checkpoints = {checkpoint_name(update): str(run.checkpoint(update)) for update in run.exported_updates()}
+    folders = model_folders(run, models)
 
-    def benchmark(name: str, model: str, revision: str | None, tasks: list[str]) -> Benchmark:
+    def benchmark(name: str, model: str, revision: str | None, own: Sequence[str]) -> Benchmark:
         identity = f"{model}@{revision}" if revision else model
-        return Benchmark(name, identity, recipe, {task: problems[task] for task in tasks}, run.benchmarks / name)
+        weights = fingerprint(Path(folders[name])) if name in folders else None
+        return Benchmark(name, identity, recipe, {task: problems[task] for task in own}, root / name, weights)
 
-    wanted, urls = [benchmark("base", *recipe.models["base"], list(problems))], {}
-    for task, teacher in recipe.teachers.items():
-        wanted.append(benchmark(f"teacher-{task}", teacher.model or str(teacher.url), teacher.revision, [task]))
-        urls[f"teacher-{task}"] = teacher.url
-    wanted += [benchmark(name, name, None, list(problems)) for name in checkpoints]
-    for each in wanted:
-        if each.conflicts():
-            _set_aside(run, each)
+    return [
+        benchmark("base", *recipe.models["base"], tasks),
+        *(
+            benchmark(f"teacher-{task}", teacher.model or str(teacher.url), teacher.revision, [task])
+            for task, teacher in recipe.teachers.items()
+            if task in tasks
+        ),
+        *(benchmark(name, name, None, tasks) for name in map(checkpoint_name, run.exported_updates())),
+    ]
 
+
+def run_all(wanted: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock) -> None:
     left = [each for each in wanted if not each.is_done]
     if len(left) < len(wanted):
         say(f"Benchmarks: {len(wanted) - len(left)} of {len(wanted)} are done.")
-    if served := [each for each in left if not urls.get(each.name)]:
-        serve_and_run(served, {**models, **checkpoints}, spec, lock)
-    for each in left:
-        if url := urls.get(each.name):
-            each.run(EngineClient(url))
+    urls = {f"teacher-{task}": teacher.url for task, teacher in spec.recipe.teachers.items() if teacher.url}
+    for each in (each for each in left if each.name not in {*folders, *urls}):
+        raise RunFailed(f"The files of {each.name} ({each.model}) are gone. `opd run` fetches them again.")
+    serve_and_run([each for each in left if each.name not in urls], folders, spec, lock)
+    for each in (each for each in left if each.name in urls):
+        _, responders = connect([urls[each.name]], None, spec)
+        each.run(responders, spec.site.benchmark, Hardware(responders[0].kind))
+
+
+def _own(run: RunFolder, models: Mapping[str, str]) -> list[Benchmark]:
+    recipe = run.read_spec().recipe
+    return benchmarks_of(run, models, recipe, list(recipe.tasks), run.benchmarks)
+
+
+def has_work(run: RunFolder, models: Mapping[str, str]) -> bool:
+    """Whether `benchmark_run` would ask a model anything, and so needs GPUs."""
+    return any(each.conflicts() or not each.is_done for each in _own(run, models))
+
+
+def benchmark_run(run: RunFolder, models: Mapping[str, str], lock: Lock, spec: Spec | None = None) -> None:
+    """`spec` is for other engines than those of the run's own site."""
+    wanted = _own(run, models)
+    for each in wanted:
+        if each.conflicts():
+            set_aside(run, each)
+    run_all(wanted, model_folders(run, models), spec or run.read_spec(), lock)
+    if incomplete := [each.name for each in wanted if not read_json(each.summary).get("complete", True)]:
+        say(f"Incomplete benchmarks: {', '.join(incomplete)}. The same command asks again for what they lack.")

@@ -1,9 +1,26 @@
 """Scores from per-problem counts. The problem is the unit that is sampled, so it is the unit of the error bar."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+
+_Z = 1.959964
+_SMALL_T = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582)
+_FEWEST_DIFFERING = 6  # five problems that all lean one way do so by chance one time in 16
+
+
+def t975(degrees: int) -> float:
+    """Student's 97.5% quantile. From six degrees of freedom on, Fisher's expansion is right to 1e-3."""
+    if degrees <= len(_SMALL_T):
+        return _SMALL_T[degrees - 1]
+    terms = (
+        (_Z**3 + _Z) / 4,
+        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+    )
+    return _Z + sum(term / degrees**power for power, term in enumerate(terms, 1))
 
 
 def pass_at(k: int, samples: int, correct: int) -> float:
@@ -11,9 +28,44 @@ def pass_at(k: int, samples: int, correct: int) -> float:
     return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
 
 
-def interval95(per_problem: Sequence[float]) -> list[float] | None:
-    """The normal interval of the mean over problems."""
-    if len(per_problem) < 2:
+def interval95(per_problem: Sequence[float], samples: int | None = None) -> list[float] | None:
+    """Wilson's interval of the mean over problems, at the number of independent samples that their spread amounts to.
+
+    Mean ± 2 standard errors gives much the same in mid-range, but claims certainty for a model that is always right.
+    """
+    problems = len(per_problem)
+    if problems < 2:
         return None
-    mean, half = float(np.mean(per_problem)), 1.96 * float(np.std(per_problem, ddof=1)) / math.sqrt(len(per_problem))
-    return [max(0.0, mean - half), min(1.0, mean + half)]
+    mean, variance = float(np.mean(per_problem)), float(np.var(per_problem, ddof=1)) / problems
+    if mean in (0, 1):
+        size = float(problems)  # nothing shows that a problem's samples ever disagree
+    else:
+        size = min(mean * (1 - mean) / variance if variance else math.inf, samples or math.inf)
+    pull = t975(problems - 1) ** 2 / size
+    centre, half = mean + pull / 2, math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
+    return [min(mean, max(0.0, (centre - half) / (1 + pull))), max(mean, min(1.0, (centre + half) / (1 + pull)))]
+
+
+def problem_means(per_problem: Mapping[str, Sequence[int]]) -> dict[str, float]:
+    """From a summary's `per_problem`, which holds [correct, scored]."""
+    return {problem: correct / scored for problem, (correct, scored) in per_problem.items() if scored}
+
+
+@dataclass(frozen=True)
+class PairedDifference:
+    difference: float | None
+    """Mean of a - b over the problems that both have. None when there is none."""
+    ci95: list[float] | None
+    """None with fewer than two problems."""
+    problems: int
+    distinguishable: bool
+
+
+def paired_difference(a: Mapping[str, float], b: Mapping[str, float]) -> PairedDifference:
+    """Student's interval of a - b, problem by problem, which takes out how much the problems differ in difficulty."""
+    gaps = np.array([a[problem] - b[problem] for problem in sorted(a.keys() & b.keys())])
+    if len(gaps) < 2:
+        return PairedDifference(float(gaps[0]) if len(gaps) else None, None, len(gaps), distinguishable=False)
+    mean, half = float(gaps.mean()), t975(len(gaps) - 1) * float(gaps.std(ddof=1)) / math.sqrt(len(gaps))
+    apart = abs(mean) > half and int(np.count_nonzero(gaps)) >= _FEWEST_DIFFERING
+    return PairedDifference(mean, [max(-1.0, mean - half), min(1.0, mean + half)], len(gaps), apart)

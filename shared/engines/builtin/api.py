@@ -49,7 +49,9 @@ class Api:
         prompts = [engine.encode(each) if isinstance(each, str) else each for each in given for _ in range(request.n)]
         scores = None
         if request.prompt_logprobs is None:
-            completions = engine.generate(prompts, request.max_tokens, request.seed, _shaping(request))
+            completions = engine.generate(
+                prompts, request.max_tokens, request.seed, _shaping(request), request.skip_special_tokens
+            )
         elif request.max_tokens == 1:
             scores, completions = engine.score(prompts, request.seed, _shaping(request))
         else:
@@ -69,7 +71,9 @@ class Api:
         prompts = [
             engine.encode_chat([vars(each) for each in request.messages], request.chat_template_kwargs)
         ] * request.n
-        completions = engine.generate(prompts, request.max_tokens, request.seed, _shaping(request))
+        completions = engine.generate(
+            prompts, request.max_tokens, request.seed, _shaping(request), request.skip_special_tokens
+        )
         choices = [{"message": {"role": "assistant", "content": each.text}} for each in completions]
         return self._reply("chat.completion", request, prompts, completions, choices, began)
 

@@ -49,10 +49,10 @@ class Engine:
         with self._tokenizer_lock:
             return chat_prompt(self.tokenizer, messages, **options)
 
-    def _with_text(self, completions: list[Completion]) -> list[Completion]:
+    def _with_text(self, completions: list[Completion], skip_special: bool = True) -> list[Completion]:
         rows = [each.tokens[:-1] if each.status == "stop" else each.tokens for each in completions]
         with self._tokenizer_lock:
-            texts = self.tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=True)
+            texts = self.tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=skip_special)
         for completion, text in zip(completions, texts, strict=True):
             completion.text = text
         return completions
@@ -70,13 +70,18 @@ class Engine:
         return [rng.random(min(max_tokens or self.context, self.context - len(prompt))) for prompt in prompts]
 
     def generate(
-        self, prompts: list[list[int]], max_tokens: int | None, seed: int | None, shaping: Shaping
+        self,
+        prompts: list[list[int]],
+        max_tokens: int | None,
+        seed: int | None,
+        shaping: Shaping,
+        skip_special: bool = True,
     ) -> list[Completion]:
         job = _Job(prompts, self._luck(prompts, max_tokens, seed), shaping)
         self.metrics.waiting.inc(len(prompts))
         self._waiting.append(job)
         self._worker.submit(self._generate_waiting)
-        return self._with_text(job.result.result())
+        return self._with_text(job.result.result(), skip_special)
 
     def _generate_waiting(self) -> None:
         jobs: list[_Job] = []

@@ -16,6 +16,7 @@ class Request(BaseModel):
     top_k: Annotated[int, Field(ge=-1)] = -1
     seed: Annotated[int, Field(ge=0)] | None = None
     return_token_ids: bool = False
+    skip_special_tokens: bool = True
 
     stream: Literal[False] = False
     stop: None = None

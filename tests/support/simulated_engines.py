@@ -1,0 +1,63 @@
+"""Engines in simulated time, driven by the benchmark's real schedule."""
+
+import heapq
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from opd.tools.evaluation.schedule import Job, Schedule
+
+MEDIAN, CAP = 11_000, 30_720
+_SIGMA = math.log(CAP / MEDIAN) / 1.645  # 5% reach the cap
+
+
+def long_tail(seed, problems=254, samples=8, by_problem=0.5):
+    """Lengths, [problem, sample]. `by_problem` is the share of the variance of log length that the problem decides."""
+    rng = np.random.default_rng(seed)
+    own, luck = rng.normal(size=(problems, 1)), rng.normal(size=(problems, samples))
+    spread = math.sqrt(by_problem) * own + math.sqrt(1 - by_problem) * luck
+    return np.minimum(CAP, np.ceil(MEDIAN * np.exp(_SIGMA * spread))).astype(int)
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Continuous batching: a step gives each running sample one token, and takes longer with more of them."""
+
+    slots: int
+    step_s: float = 0.008
+    per_sample_s: float = 0.0001
+
+    def step(self, running):
+        return self.step_s + self.per_sample_s * running
+
+
+def lower_bound(lengths, engines, speed):
+    """No order does better, even with every length known beforehand: full batches, or else the longest sample."""
+    each = lengths.sum() / engines
+    return max(each / speed.slots * speed.step(speed.slots), lengths.max() * speed.step(1))
+
+
+def one_queue(lengths, engines, speed, schedule_of=Schedule):
+    """The time at which the last sample ends."""
+    jobs = [Job(f"{problem:06}", (sample,)) for problem, sample in np.ndindex(lengths.shape)]
+    schedule = schedule_of(jobs, [speed.slots] * engines, {})
+    now, steps, running, order = 0.0, [0.0] * engines, [[] for _ in range(engines)], itertools.count()
+    while not schedule.is_over:
+        for engine, job in schedule.start(now):
+            length = lengths[int(job.problem), job.samples[0]]
+            heapq.heappush(running[engine], (steps[engine] + length, next(order), job, length))
+        wait, first = min(
+            ((batch[0][0] - steps[at]) * speed.step(len(batch)), at) for at, batch in enumerate(running) if batch
+        )
+        now += wait
+        steps = [done + wait / speed.step(len(batch)) for done, batch in zip(steps, running, strict=True)]
+        _, _, job, length = heapq.heappop(running[first])
+        schedule.succeeded(first, job, [length])
+    return now
+
+
+def static_split(lengths, engines, speed):
+    """Each engine gets an equal block of the problems beforehand, and works through it in order."""
+    return max(one_queue(block.reshape(-1, 1), 1, speed) for block in np.array_split(lengths, engines))

@@ -1,0 +1,77 @@
+"""Two benchmarks, compared problem by problem."""
+
+import dataclasses
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from opd.shared.errors import BadInput
+from opd.shared.files import read_json
+from opd.shared.spec.spec import differences
+from opd.tools.evaluation.scores import FORMAT_VERSION
+from opd.tools.evaluation.statistics import paired_difference, problem_means
+from opd.tools.evaluation.tables import UNKNOWN, shown
+from opd.tools.report.terminal import console, say, table
+
+_MAY_DIFFER = ("model", "weights", "seed")
+
+
+def read_summary(given: Path) -> dict[str, Any]:
+    """Of a benchmark's folder, or of its `summary.json`."""
+    path = given / "summary.json" if given.is_dir() else given
+    if not path.is_file():
+        mend = "Give the --out of `opd benchmark`, or a folder such as RUN/benchmarks/base."
+        raise BadInput(f"{given} is not a finished benchmark: it has no summary.json. {mend}")
+    summary = read_json(path)
+    try:
+        if summary["format_version"] > FORMAT_VERSION:
+            raise BadInput(f"{path} has format {summary['format_version']}, from a newer opd-bench. Upgrade.")
+        if summary["tasks"] and summary["name"] and summary["settings"]:
+            for scores in summary["tasks"].values():
+                problem_means(scores["per_problem"])
+            return dict(summary)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        pass
+    raise BadInput(f"{path} is not a summary that `opd benchmark` wrote. Score its responses again with --responses.")
+
+
+def _cautions(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    found = differences(theirs["settings"], ours["settings"])
+    known = [each for each in found if each.key not in _MAY_DIFFER and None not in (each.before, each.after)]
+    incomplete = [each["name"] for each in (ours, theirs) if not each.get("complete", True)]
+    return [*(f"The settings differ in {each}" for each in known), *(f"{name} is incomplete." for name in incomplete)]
+
+
+def compare(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    tasks = {}
+    for task in (task for task in ours["tasks"] if task in theirs["tasks"]):
+        a, b = (problem_means(each["tasks"][task]["per_problem"]) for each in (ours, theirs))
+        if shared := sorted(a.keys() & b.keys()):
+            means = {"score": fmean(a[each] for each in shared), "against": fmean(b[each] for each in shared)}
+            tasks[task] = means | dataclasses.asdict(paired_difference(a, b))
+    if not tasks:
+        raise BadInput(
+            f"{ours['name']} and {theirs['name']} share no problem, so they cannot be compared. "
+            "Benchmark both on the same tasks and split."
+        )
+    names = {"name": ours["name"], "against": theirs["name"]}
+    return {"format_version": FORMAT_VERSION, **names, "tasks": tasks, "cautions": _cautions(ours, theirs)}
+
+
+def print_comparison(comparison: dict[str, Any]) -> None:
+    rows = [
+        [
+            task,
+            each["problems"],
+            shown("{:.3f}", each["score"]),
+            shown("{:.3f}", each["against"]),
+            shown("{:+.3f}", each["difference"]),
+            "[{:+.3f}, {:+.3f}]".format(*each["ci95"]) if each["ci95"] else UNKNOWN,
+            ("higher" if each["difference"] > 0 else "lower") if each["distinguishable"] else "not distinguishable",
+        ]
+        for task, each in comparison["tasks"].items()
+    ]
+    say(f"{comparison['name']} against {comparison['against']}, on the problems that both have:")
+    console.print(table(["task", "problems", "score", "against", "difference", "95% interval", ""], rows))
+    for caution in comparison["cautions"]:
+        say(caution)

@@ -1,0 +1,69 @@
+"""`sittings.json`: the time that each start of a benchmark took, and what that cost."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opd.shared.files import read_json, write_json
+from opd.tools.evaluation.scores import FORMAT_VERSION
+
+_SAVE_EVERY_S = 5
+
+
+@dataclass(frozen=True)
+class Hardware:
+    engine: str | None = None
+    gpus: int | None = None
+    usd_per_hour: float | None = None
+    """Of all the GPUs."""
+    startup_s: float = 0
+    """Paid for before the first request."""
+
+
+def _sittings(folder: Path) -> list[dict[str, Any]]:
+    path = folder / "sittings.json"
+    return list(read_json(path)["sittings"]) if path.exists() else []
+
+
+class Meter:
+    """It saves as it goes, so a benchmark that is killed still owns up to its time."""
+
+    def __init__(self, folder: Path, hardware: Hardware) -> None:
+        self.folder, self.hardware, self.earlier = folder, hardware, _sittings(folder)
+        self.tokens: dict[str, int] = {}
+        self.began = time.monotonic()
+        self.save()
+
+    def tick(self) -> None:
+        if time.monotonic() - self.saved > _SAVE_EVERY_S:
+            self.save()
+
+    def save(self) -> None:
+        self.saved = time.monotonic()
+        own = {**vars(self.hardware), "generating_s": self.saved - self.began, "tokens": self.tokens}
+        write_json(self.folder / "sittings.json", {"format_version": FORMAT_VERSION, "sittings": [*self.earlier, own]})
+
+
+def add_speed_and_cost(folder: Path, tasks: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Fill in each task's share, and return the totals. The tasks ran together, so they share the cost by tokens."""
+    sittings = _sittings(folder)
+    seconds = sum(each["generating_s"] for each in sittings)
+    cost = None
+    if sittings and all(each["usd_per_hour"] is not None for each in sittings):
+        cost = sum((each["startup_s"] + each["generating_s"]) * each["usd_per_hour"] / 3600 for each in sittings)
+    generated = [scores["generated_tokens"] for scores in tasks.values()]
+    rate = None
+    if seconds and None not in generated and sum(generated):
+        for task, scores in tasks.items():
+            # The meter's own count: after a kill, the last seconds' tokens are in the responses but their time is lost.
+            scores["tokens_per_s"] = sum(each["tokens"].get(task, 0) for each in sittings) / seconds
+            scores["cost_usd"] = None if cost is None else cost * scores["generated_tokens"] / sum(generated)
+        rate = sum(scores["tokens_per_s"] for scores in tasks.values())
+    return {
+        "engines": sorted({each["engine"] for each in sittings if each["engine"]}),
+        "startup_s": sum(each["startup_s"] for each in sittings),
+        "generating_s": seconds,
+        "tokens_per_s": rate,
+        "cost_usd": cost,
+    }

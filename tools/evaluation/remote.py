@@ -1,0 +1,57 @@
+"""Servers that are already up."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from opd.shared.engines.chat import ChatResponder, model_card
+from opd.shared.engines.client import EngineClient, EngineError
+from opd.shared.errors import BadInput
+from opd.shared.spec.loader import validated
+from opd.shared.spec.recipe import Teacher
+from opd.shared.spec.spec import Spec
+from opd.shared.tasks.problems import system_prompt
+
+KEY_VARIABLE = "OPD_API_KEY"
+_LISTING_TRIES = 4
+
+
+def server_root(url: str) -> str:
+    """`host:8000`, `http://host:8000/v1/` and the chat route itself all mean one server."""
+    url = url.strip().rstrip("/").removesuffix("/chat/completions")
+    return str(validated(Teacher, {"url": url if "://" in url else f"http://{url}"}, "--url").url)
+
+
+def _card(client: EngineClient, backoff_s: float, tries: int = _LISTING_TRIES) -> dict[str, Any]:
+    try:
+        return model_card(client)
+    except EngineError as error:
+        if error.status in (401, 403):
+            raise BadInput(f"{error}\nExport a key that it accepts as {KEY_VARIABLE}.") from None
+        if tries == 1 or error.status == 404:
+            raise
+    time.sleep(backoff_s)
+    return _card(client, backoff_s, tries - 1)
+
+
+def _identity(card: dict[str, Any]) -> str:
+    """Not its address, since a server may come back on another node. vLLM's `root` is the folder that it loaded."""
+    return f"{card['id']} ({card['root']})" if card.get("root") not in (None, card["id"]) else str(card["id"])
+
+
+def connect(urls: Sequence[str], model: str | None, spec: Spec) -> tuple[str, list[ChatResponder]]:
+    """What the served model is known by, and a responder for each server."""
+    policy, recipe, key = spec.site.benchmark, spec.recipe, os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"{KEY_VARIABLE} holds a character that no key has. Export it again.")
+    clients = [EngineClient(url, model, policy.request_timeout, key) for url in dict.fromkeys(map(server_root, urls))]
+    cards = [_card(client, policy.backoff_s) for client in clients]
+    if model is None and len(clients[0].cards) > 1:
+        names = ", ".join(clients[0].cards)
+        raise BadInput(f"{clients[0].url} serves several models ({names}). Name one: opd benchmark MODEL --url URL.")
+    if len(served := sorted(set(map(_identity, cards)))) > 1:
+        raise BadInput(f"The servers hold different models: {', '.join(served)}. Benchmark each by itself.")
+    system = system_prompt(recipe.data)
+    pairs = zip(clients, cards, strict=True)
+    return served[0], [ChatResponder(*pair, recipe.sampling, system, policy.in_flight) for pair in pairs]

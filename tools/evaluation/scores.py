@@ -1,0 +1,81 @@
+"""From responses, one at a time, to a task's entry in `summary.json`. No response's text is kept."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opd.shared.tasks.problems import Problem
+from opd.shared.tasks.scorer import THINK_END, score
+from opd.tools.evaluation.statistics import interval95, pass_at, problem_means
+
+FORMAT_VERSION = 1
+
+
+def _mean(values: list[float] | list[bool]) -> float | None:
+    return float(np.mean(values)) if values else None
+
+
+@dataclass
+class TaskScores:
+    thinking: bool
+    per_problem: dict[str, list[int]] = field(default_factory=dict)
+    """[correct, scored]."""
+    errors: Counter[str] = field(default_factory=Counter)
+    """By problem."""
+    closed: list[bool] = field(default_factory=list)
+    statuses: list[str | None] = field(default_factory=list)
+    tokens: list[int | None] = field(default_factory=list)
+
+    def add(self, problem: Problem, response: str, status: str | None, tokens: int | None) -> None:
+        counts = self.per_problem.setdefault(problem.problem_id, [0, 0])
+        counts[0] += score(problem, response, self.thinking)
+        counts[1] += 1
+        self.closed.append(THINK_END in response)
+        self.statuses.append(status)
+        self.tokens.append(tokens)
+
+    def add_error(self, problem_id: str) -> None:
+        self.per_problem.setdefault(problem_id, [0, 0])
+        self.errors[problem_id] += 1
+
+    def samples_by_problem(self) -> list[int]:
+        return [scored + self.errors[problem] for problem, (_, scored) in self.per_problem.items()]
+
+    @property
+    def generated_tokens(self) -> int | None:
+        """Unknown as soon as one response's length is."""
+        return sum(each or 0 for each in self.tokens) if self.tokens and None not in self.tokens else None
+
+    def _lengths(self) -> dict[str, float] | None:
+        if self.generated_tokens is None:
+            return None
+        return {f"p{share}": float(np.percentile(np.array(self.tokens), share)) for share in (50, 90, 99)}
+
+    def summary(self, k: int, max_error_share: float) -> dict[str, Any]:
+        """Each problem weighs the same, however many of its samples were scored."""
+        per_problem = dict(sorted(self.per_problem.items()))  # the order of arrival must not reach the last digit
+        means, scored, errors = list(problem_means(per_problem).values()), len(self.closed), self.errors.total()
+        return {
+            f"avg@{k}": _mean(means),
+            "ci95": interval95(means, scored),
+            **{
+                f"pass@{j}": _mean([pass_at(j, count, right) for right, count in per_problem.values() if count >= j])
+                for j in range(1, k + 1)
+            },
+            "complete": bool(scored) and errors <= max_error_share * (scored + errors),
+            "problems": len(means),
+            "scored": scored,
+            "errors": errors,
+            "always": _mean([mean == 1 for mean in means]),
+            "sometimes": _mean([0 < mean < 1 for mean in means]),
+            "never": _mean([mean == 0 for mean in means]),
+            "finished_thinking": _mean(self.closed) if self.thinking else None,
+            "truncated": None if None in self.statuses else _mean([each == "length" for each in self.statuses]),
+            "response_tokens": self._lengths(),
+            "generated_tokens": self.generated_tokens,
+            "tokens_per_s": None,
+            "cost_usd": None,
+            "per_problem": per_problem,
+        }

@@ -1,0 +1,72 @@
+"""What `opd benchmark` prints."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from opd.tools.report.terminal import console, say, table
+
+Scores = dict[str, Any]
+UNKNOWN = "-"
+
+
+def samples_of(scores: Scores) -> int:
+    return next(int(key.removeprefix("avg@")) for key in scores if key.startswith("avg@"))
+
+
+def shown(form: str, *values: Any) -> str:
+    return UNKNOWN if None in values else form.format(*values)
+
+
+def _average(scores: Scores | None) -> str:
+    if scores is None:
+        return ""
+    interval = " [{:.3f}, {:.3f}]".format(*scores["ci95"]) if scores["ci95"] else ""
+    return shown("{:.3f}", scores[f"avg@{samples_of(scores)}"]) + interval + " incomplete" * (not scores["complete"])
+
+
+def _of(form: str, *keys: str) -> Callable[[Scores], str]:
+    return lambda scores: shown(form, *(scores.get(key) for key in keys))
+
+
+def _lengths(scores: Scores) -> str:
+    return "{p50:,.0f} / {p90:,.0f} / {p99:,.0f}".format(**found) if (found := scores["response_tokens"]) else UNKNOWN
+
+
+def _notes(summary: Scores) -> Iterator[str]:
+    for task, scores in summary["tasks"].items():
+        if not scores["complete"]:
+            yield (
+                f"{task} is incomplete: {scores['errors']} of {scores['errors'] + scores['scored']} samples were lost "
+                f"to failures, and the limit is {summary['max_error_share'] * 100:g}%. Its scores are of the others."
+            )
+        if scores["finished_thinking"] == 0:
+            yield (
+                f"No {task} response holds </think>, so all score 0. "
+                "For a model that does not think, use --set sampling.thinking=false."
+            )
+
+
+def print_benchmark(summary: Scores) -> None:
+    tasks = summary["tasks"]
+    counts = sorted(set(map(samples_of, tasks.values())))
+    shown_k = sorted({*counts, *(2**power for power in range(counts[-1].bit_length()))})
+    rows: dict[str, Callable[[Scores], str]] = {
+        f"avg@{'/'.join(map(str, counts))} [95% interval]": _average,
+        **{f"pass@{k}": _of("{:.3f}", f"pass@{k}") for k in shown_k},
+        "always / sometimes / never solved": _of("{:.0%} / {:.0%} / {:.0%}", "always", "sometimes", "never"),
+        "finished thinking": _of("{:.1%}", "finished_thinking"),
+        "truncated": _of("{:.1%}", "truncated"),
+        "tokens p50 / p90 / p99": _lengths,
+        "problems / samples / errors": _of("{:,} / {:,} / {:,}", "problems", "scored", "errors"),
+        "tokens per second": _of("{:,.0f}", "tokens_per_s"),
+        "cost": _of("${:,.2f}", "cost_usd"),
+    }
+    console.print(table([summary["name"], *tasks], ([name, *map(cell, tasks.values())] for name, cell in rows.items())))
+    for note in _notes(summary):
+        say(note)
+
+
+def print_models(summaries: Mapping[str, Scores]) -> None:
+    tasks = {task: samples_of(scores) for each in summaries.values() for task, scores in each["tasks"].items()}
+    rows = [[name, *(_average(each["tasks"].get(task)) for task in tasks)] for name, each in summaries.items()]
+    console.print(table([f"avg@{max(tasks.values())} [95% interval]", *tasks], rows))
