@@ -1,0 +1,1 @@
+"""Miles (radixark/miles)."""

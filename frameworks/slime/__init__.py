@@ -1,0 +1,1 @@
+"""Slime (THUDM/slime)."""

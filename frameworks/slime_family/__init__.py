@@ -1,0 +1,1 @@
+"""What Slime and Miles, which grew out of it, have in common."""

@@ -1,0 +1,174 @@
+"""The plan that Miles and Slime share: SGLang teachers, a Ray cluster, and their own driver with our hooks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar
+
+import yaml
+
+from opd.frameworks.common.layouts import require_layout
+from opd.frameworks.common.ledger import FRAMEWORK, Ledger
+from opd.frameworks.common.prompts import data_process
+from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
+from opd.frameworks.common.samples import recorded_samples
+from opd.frameworks.common.staging import (
+    check_files,
+    check_process,
+    hook,
+    hook_env,
+    hook_files,
+    in_runtime,
+    version_process,
+)
+from opd.frameworks.slime_family import logs, settings
+from opd.frameworks.slime_family.checkpoints import Checkpoints
+from opd.frameworks.slime_family.hooks.flags import command_line
+from opd.frameworks.slime_family.model import model_flags
+from opd.frameworks.slime_family.placement import obstacle, ray_slots
+from opd.frameworks.slime_family.teachers import teacher_servers
+from opd.shared.adapter import Adapter, Launch
+from opd.shared.errors import RunFailed
+from opd.shared.files import read_json
+from opd.shared.records import Sample, Update
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Endpoint, Placement, Plan
+from opd.shared.spec.spec import Spec
+
+_HOOK_SETTINGS, _PROMPTS, _LOG = "hooks.yaml", "prompts.jsonl", "logs/trainer.log"
+
+
+class SlimeFamily(Adapter):
+    name: ClassVar[str]
+    pin: ClassVar[str]
+    export_marker: ClassVar[str]
+    """The file that the framework writes last into Hugging Face weights."""
+    own_flags: ClassVar[dict[str, Any]] = {}
+
+    def _source(self, spec: Spec) -> PurePosixPath:
+        return PurePosixPath(spec.site.runtime(self.name).source or f"/root/{self.name}")
+
+    def _env(self, spec: Spec, launch: Launch) -> dict[str, str]:
+        source, extra = self._source(spec), spec.site.runtime(self.name).env.get("PYTHONPATH")
+        return hook_env(launch, *filter(None, [extra]), str(source), str(source.parent / "Megatron-LM")) | {
+            "PYTHONUNBUFFERED": "1",
+            "TZ": "UTC",  # log lines name no zone, and cost rests on their times
+            "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # Megatron insists, for tensor and context parallelism on Hopper
+            "NCCL_NVLS_ENABLE": "0",  # as SGLang has it, with which the trainer shares a communicator
+        }
+
+    def _map(self, ledger: Ledger, launch: Launch) -> None:
+        model, saved = model_flags(ledger, launch.models["base"]), Checkpoints(launch.run)
+        for flag, value in (model | {"--hf-checkpoint": launch.models["base"]}).items():
+            ledger.set("student.model", flag, value)
+        settings.map_batches(ledger)
+        settings.map_loss(ledger)
+        settings.map_optimizer(ledger)
+        settings.map_sampling(ledger)
+        settings.map_trainer(ledger, model)
+        settings.map_policy(ledger, model)
+        ledger.set("data", "--prompt-data", str(launch.folder / _PROMPTS))
+        ledger.set("data", "--input-key", "prompt")
+        ledger.set("data", "--metadata-key", "metadata")
+        ledger.set("data", "--rollout-shuffle", False)  # the file is in the recipe's order
+        ledger.set(FRAMEWORK, "--ref-load", str(saved.base))
+        # Without a checkpoint in --load, the parser silently turns to the base. The check would show that.
+        ledger.set(FRAMEWORK, "--load", str(saved.training) if launch.finished else None)
+        ledger.expected["--load"] = str(saved.training if launch.finished else saved.base)
+        ledger.set(FRAMEWORK, "--save", str(saved.training))
+        ledger.set(FRAMEWORK, "--save-hf", saved.export_pattern)
+        ledger.set(FRAMEWORK, "--custom-config-path", str(launch.folder / _HOOK_SETTINGS))
+        ledger.set(FRAMEWORK, "--sglang-router-port", launch.ports[0])
+        for flag, value in self.own_flags.items():
+            ledger.set(FRAMEWORK, flag, value)
+
+    def plan(self, spec: Spec, launch: Launch) -> Plan:
+        require_layout(spec, obstacle)
+        recipe, ledger, source = spec.recipe, Ledger(spec), self._source(spec)
+        self._map(ledger, launch)
+        teachers, urls = teacher_servers(ledger, launch, launch.ports[1:FREE_PORTS])
+        raw = spec.site.runtime(self.name).settings
+        ledger.add_site_settings({"--" + key.lstrip("-").replace("_", "-"): value for key, value in raw.items()})
+
+        batches = recipe.updates + math.ceil(spec.layout.in_flight / recipe.batch_prompts)
+        hook_settings = {
+            "format_version": 1,
+            "framework": self.name,
+            "attempt": str(launch.folder),
+            "teachers": urls,
+            "prompts": batches * recipe.batch_prompts,
+            "in_flight": spec.layout.in_flight,
+            "max_lag": recipe.max_policy_lag,
+        }
+        files = hook_files("slime_family") | check_files(
+            {"framework": self.name, "flags": ledger.passed}, ledger.expected
+        )
+        files[_HOOK_SETTINGS] = yaml.safe_dump({"opd_bench": hook_settings}, sort_keys=False)
+
+        env = self._env(spec, launch)
+        setup = [
+            version_process(spec, launch, self.pin, checkout=str(source)),
+            data_process(launch, "opd.frameworks.slime_family.data", launch.folder / _PROMPTS, batches),
+            check_process(spec, launch, hook("slime_family", "check"), env),
+        ]
+        addresses = {node: {f"{self.name.upper()}_HOST_IP": host} for node, host in enumerate(launch.hosts)}
+        ray = ray_cluster(spec, launch, ray_slots(spec.layout, recipe), env, after=["check"], node_env=addresses)
+        driver = in_runtime(
+            spec,
+            "trainer",
+            [source / ("train_async.py" if recipe.max_policy_lag else "train.py"), *command_line(ledger.passed)],
+            role="driver",
+            env=ray.env,
+            ports=[launch.ports[0]],
+            after=["data", ray.ready, *(teacher.name for teacher in teachers)],
+        )
+        processes = [*setup, *teachers, *ray.processes, driver]
+        return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
+
+    def convert(self, spec: Spec, launch: Launch) -> Plan | None:
+        saved = Checkpoints(launch.run)
+        if saved.has_base():
+            return None
+        flags = model_flags(Ledger(spec), launch.models["base"])
+        flags |= {"--hf-checkpoint": launch.models["base"], "--save": str(saved.base)}
+        torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "gpu", "--master-port", launch.ports[0]]
+        arguments = [*torchrun, self._source(spec) / "tools/convert_hf_to_torch_dist.py", *command_line(flags)]
+        env, ports = self._env(spec, launch), [launch.ports[0]]
+        return Plan(processes=[in_runtime(spec, "convert", arguments, env=env, ports=ports)])
+
+    def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:
+        saved = Checkpoints(launch.run)
+        if (saved.exported(update) / self.export_marker).is_file():
+            return saved.exported(update)
+        if update > saved.latest() or not saved.iteration(update).is_dir():
+            raise RunFailed(f"Training ended without a checkpoint of update {update} in {saved.training}.")
+        flags = {
+            "--input-dir": saved.iteration(update),
+            "--output-dir": target,
+            "--origin-hf-dir": launch.models["base"],
+            "--vocab-size": model_flags(Ledger(spec), launch.models["base"])["--vocab-size"],  # to undo the padding
+            "--force": True,
+        }
+        arguments = [self._source(spec) / "tools/convert_torch_dist_to_hf.py", *command_line(flags)]
+        return Plan(processes=[in_runtime(spec, "export", arguments, env=self._env(spec, launch))])
+
+    def resume_point(self, run: RunFolder) -> int:
+        return Checkpoints(run).latest()
+
+    def updates(self, attempt: Path) -> list[Update]:
+        return logs.read_updates([attempt / _LOG], finished_only=True)
+
+    def read_logs(self, files: Sequence[Path]) -> list[Update]:
+        return logs.read_updates(files, finished_only=False)
+
+    def samples(self, attempt: Path) -> Iterator[Sample]:
+        return recorded_samples(attempt)
+
+    def endpoints(self, attempt: Path) -> list[Endpoint]:
+        return logs.read_endpoints(attempt / _LOG)
+
+    def placements(self, attempt: Path) -> list[Placement]:
+        if not (attempt / _LOG).exists():
+            return []
+        flags = read_json(attempt / "check.json")["config"]["flags"]
+        return logs.read_placements(attempt / _LOG, flags["--actor-num-nodes"] * flags["--actor-num-gpus-per-node"])

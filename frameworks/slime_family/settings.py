@@ -1,0 +1,174 @@
+"""The recipe and the layout as flags. Comments give upstream's default where ours differs."""
+
+import re
+from typing import Any
+
+from opd.frameworks.common.ledger import FRAMEWORK, Ledger
+from opd.frameworks.common.staging import hook
+from opd.frameworks.slime_family.placement import gpus_by_node
+
+CONTEXT_MARGIN = 8
+"""SGLang keeps a few positions of its context to itself."""
+
+
+def map_batches(ledger: Ledger) -> None:
+    recipe, in_flight = ledger.spec.recipe, ledger.spec.layout.in_flight
+    samples = recipe.batch_prompts * recipe.samples_per_prompt
+    if in_flight < recipe.samples_per_prompt:
+        ledger.refuse(
+            "layout.in_flight", f"a prompt's samples start together. Raise it to {recipe.samples_per_prompt}."
+        )
+    ledger.set("seed", "--seed", recipe.seed)
+    ledger.set("seed", "--rollout-seed", recipe.seed)
+    ledger.set("updates", "--num-rollout", recipe.updates)
+    ledger.set("batch_prompts", "--rollout-batch-size", recipe.batch_prompts)
+    ledger.set("batch_prompts", "--global-batch-size", samples)  # one optimizer step a batch
+    ledger.set("samples_per_prompt", "--n-samples-per-prompt", recipe.samples_per_prompt)
+    ledger.set("checkpoint_every", "--save-interval", recipe.checkpoint_every)
+    ledger.set("tasks", "--rollout-function-path", hook("slime_family", "rollout.next_batch"))
+    ledger.set("tasks", "--custom-rm-path", hook("slime_family", "rollout.teacher_scores"))
+    ledger.expect("max_policy_lag", "opd_bench.max_lag", recipe.max_policy_lag)
+    ledger.set("max_policy_lag", "--update-weights-interval", 1)
+    ledger.expect("layout.in_flight", "opd_bench.in_flight", in_flight)
+    ledger.set("layout.in_flight", "--sglang-server-concurrency", in_flight)  # per engine, so ours is the only cap
+    if in_flight > samples or recipe.max_policy_lag > 1:
+        mend = f" With layout.in_flight={samples} none is." * (recipe.max_policy_lag <= 1)
+        ledger.deviate("max_policy_lag", f"Late samples are dropped, not awaited, which favours short responses.{mend}")
+
+
+def map_loss(ledger: Ledger) -> None:
+    ledger.set("loss", "--advantage-estimator", "grpo")  # of rewards that are all 0, which leaves the teacher's term
+    ledger.set("loss", "--use-opd", True)
+    ledger.set("loss", "--opd-type", "sglang")
+    ledger.set("loss", "--opd-kl-coef", 1.0)
+    ledger.set("loss", "--calculate-per-token-loss", True)  # a mean of per-sample means
+    ledger.set("loss", "--attention-dropout", 0.0)  # 0.1
+    ledger.set("loss", "--hidden-dropout", 0.0)  # 0.1
+    ledger.set("loss", "--entropy-coef", 0.0)
+    ledger.set("loss", "--kl-coef", 0.0)
+    for flag in ("--use-kl-loss", "--normalize-advantages", "--use-rollout-logprobs"):
+        ledger.set("loss", flag, False)
+    if ledger.spec.recipe.max_policy_lag:
+        ledger.deviate("loss", "Samples from older weights get no importance correction.")
+
+
+def map_optimizer(ledger: Ledger) -> None:
+    optimizer = ledger.spec.recipe.optimizer
+    ledger.set("optimizer.lr", "--optimizer", "adam")
+    ledger.set("optimizer.lr", "--lr", optimizer.lr)
+    ledger.set("optimizer.betas", "--adam-beta1", optimizer.betas[0])
+    ledger.set("optimizer.betas", "--adam-beta2", optimizer.betas[1])
+    ledger.set("optimizer.eps", "--adam-eps", optimizer.eps)
+    ledger.set("optimizer.weight_decay", "--weight-decay", optimizer.weight_decay)  # 0.01
+    if optimizer.weight_decay:
+        ledger.deviate("optimizer.weight_decay", "Megatron does not decay norms and biases.")
+    ledger.set("optimizer.clip_grad_norm", "--clip-grad", optimizer.clip_grad_norm)
+    ledger.expect("optimizer.master_weights", "main_params_dtype", "torch.float32")
+    ledger.set("optimizer.master_weights", "--accumulate-allreduce-grads-in-fp32", True)
+    _map_schedule(ledger)
+
+
+def _map_schedule(ledger: Ledger) -> None:
+    optimizer, updates = ledger.spec.recipe.optimizer, ledger.spec.recipe.updates
+    warmup, decays = optimizer.warmup_updates, optimizer.schedule == "hold_then_decay"
+    if warmup > (longest := updates // 2 if decays else updates):
+        ledger.refuse("optimizer.warmup_updates", f"Megatron must end the warm-up by update {longest}. Lower it.")
+    # Megatron counts updates from 0, and would take the first at a rate of 0.
+    ledger.set("optimizer.warmup_updates", "--lr-warmup-iters", max(0, warmup - 1))
+    if warmup > 1:
+        ledger.set("optimizer.warmup_updates", "--lr-warmup-init", optimizer.lr / warmup)
+    ledger.set("optimizer.schedule", "--lr-decay-style", "WSD" if decays else "constant")  # linear
+    if decays:
+        if updates % 2:
+            ledger.refuse("optimizer.schedule", "Megatron decays over whole updates. Make updates an even number.")
+        ledger.set("optimizer.schedule", "--lr-wsd-decay-iters", updates // 2)
+        ledger.set("optimizer.schedule", "--lr-wsd-decay-style", "linear")
+    if ledger.spec.framework == "miles" and (decays or warmup > 1):
+        # Otherwise a resumed Miles moves the schedule on twice.
+        ledger.set("optimizer.schedule", "--use-checkpoint-opt-param-scheduler", True)
+    else:
+        ledger.set("optimizer.schedule", "--override-opt-param-scheduler", True)  # a resumed run may add updates
+
+
+def map_sampling(ledger: Ledger) -> None:
+    sampling = ledger.spec.recipe.sampling
+    ledger.set("sampling.thinking", "--apply-chat-template", True)  # no template at all
+    ledger.set("sampling.thinking", "--apply-chat-template-kwargs", {"enable_thinking": sampling.thinking})
+    ledger.set("sampling.temperature", "--rollout-temperature", sampling.temperature)
+    if sampling.temperature != 1:
+        reason = "The student is scored at this temperature and the teachers at 1, which changes the objective."
+        ledger.deviate("sampling.temperature", reason)
+    ledger.set("sampling.top_p", "--rollout-top-p", sampling.top_p)
+    if sampling.top_p != 1 and ledger.spec.framework == "slime":
+        reason = "The student is scored within the nucleus and the teachers are not, which changes the objective."
+        ledger.deviate("sampling.top_p", reason)
+    ledger.set("sampling.top_k", "--rollout-top-k", sampling.top_k or -1)
+    ledger.set("sampling.response_tokens", "--rollout-max-response-len", sampling.response_tokens)
+    ledger.set("sampling.context_tokens", "--rollout-max-context-len", sampling.context_tokens)
+    ledger.set("sampling.context_tokens", "--rollout-max-prompt-len", sampling.prompt_tokens)
+    ledger.set("sampling.context_tokens", "--sglang-context-length", sampling.context_tokens + CONTEXT_MARGIN)
+
+
+def _refuse_bad_parallelism(ledger: Ledger, model: dict[str, Any]) -> None:
+    """The parsers accept most of these, and the run would fail only once its models had loaded."""
+    recipe, trainer, gpus = ledger.spec.recipe, ledger.spec.layout.trainer, ledger.spec.role_gpus("trainer")
+    tensor, context, experts = trainer.tensor_parallel, trainer.context_parallel, model.get("--num-experts")
+    if gpus % (tensor * context):
+        reason = f"times context_parallel, it must divide the trainer's {gpus} GPUs."
+        ledger.refuse("layout.trainer.tensor_parallel", reason)
+    if not experts and trainer.expert_parallel > 1:
+        ledger.refuse("layout.trainer.expert_parallel", "the student has no experts. Set it to 1.")
+    if experts and (gpus % trainer.expert_parallel or experts % trainer.expert_parallel):
+        reason = f"it must divide the trainer's {gpus} GPUs and the student's {experts} experts."
+        ledger.refuse("layout.trainer.expert_parallel", reason)
+    if experts and tensor > 1 and not trainer.sequence_parallel:
+        ledger.refuse("layout.trainer.sequence_parallel", "experts need it with tensor parallelism. Set it to true.")
+    if trainer.tokens_per_gpu * context < recipe.sampling.context_tokens:
+        least = -(-recipe.sampling.context_tokens // context)
+        ledger.refuse("layout.trainer.tokens_per_gpu", f"the longest sample would not fit. Raise it to {least}.")
+    if recipe.batch_prompts * recipe.samples_per_prompt % (ranks := gpus // (tensor * context)):
+        ledger.refuse("batch_prompts", f"a batch is split between {ranks} data-parallel ranks. Use a multiple of that.")
+
+
+def map_trainer(ledger: Ledger, model: dict[str, Any]) -> None:
+    _refuse_bad_parallelism(ledger, model)
+    layout, trainer = ledger.spec.layout, ledger.spec.layout.trainer
+    nodes = gpus_by_node(layout, ledger.spec.recipe, "trainer")
+    ledger.set("layout.nodes", "--actor-num-nodes", len(nodes))
+    ledger.set("layout.nodes", "--actor-num-gpus-per-node", nodes[0])
+    ledger.set("layout.trainer.tensor_parallel", "--tensor-model-parallel-size", trainer.tensor_parallel)
+    sequence_parallel = trainer.sequence_parallel and trainer.tensor_parallel > 1
+    ledger.set("layout.trainer.sequence_parallel", "--sequence-parallel", sequence_parallel)
+    ledger.set("layout.trainer.context_parallel", "--context-parallel-size", trainer.context_parallel)
+    ledger.set("layout.trainer.expert_parallel", "--expert-model-parallel-size", trainer.expert_parallel)
+    ledger.set("layout.trainer.expert_parallel", "--expert-tensor-parallel-size", 1)  # more breaks the weight sync
+    ledger.set("layout.trainer.tokens_per_gpu", "--use-dynamic-batch-size", True)
+    ledger.set("layout.trainer.tokens_per_gpu", "--max-tokens-per-gpu", trainer.tokens_per_gpu)
+    for flag in ("--optimizer-cpu-offload", "--overlap-cpu-optimizer-d2h-h2d", "--use-precision-aware-optimizer"):
+        ledger.set("layout.trainer.cpu_optimizer", flag, trainer.cpu_optimizer)
+    ledger.set(FRAMEWORK, "--balance-data", True)  # the same tokens for each rank, and not the same samples
+    ledger.set(FRAMEWORK, "--log-probs-chunk-size", 4096)
+    ledger.set(FRAMEWORK, "--recompute-granularity", "full")
+    ledger.set(FRAMEWORK, "--recompute-method", "uniform")
+    ledger.set(FRAMEWORK, "--recompute-num-layers", 1)
+    ledger.set(FRAMEWORK, "--attention-backend", "flash")
+    ledger.set(FRAMEWORK, "--attention-softmax-in-fp32", True)
+    # The trainer's ranks wait for each other while they load.
+    ledger.set(FRAMEWORK, "--distributed-timeout-minutes", max(10, ledger.spec.site.startup_timeout // 60))
+
+
+def map_policy(ledger: Ledger, model: dict[str, Any]) -> None:
+    layout = ledger.spec.layout
+    nodes = gpus_by_node(layout, ledger.spec.recipe, "policy")
+    ledger.set("layout.nodes", "--rollout-num-gpus", sum(nodes))
+    # Engines get their addresses by this count: at 8, the fourth of h100x3 would be given the wrong node's.
+    ledger.set("layout.nodes", "--num-gpus-per-node", nodes[0] if len(nodes) > 1 else layout.gpus_per_node)
+    ledger.set("layout.policy.tensor_parallel", "--rollout-num-gpus-per-engine", layout.policy.tensor_parallel)
+    ledger.set("layout.policy.memory_fraction", "--sglang-mem-fraction-static", layout.policy.memory_fraction)
+    blackwell = re.match(r"G?B\d", layout.gpu or "", re.IGNORECASE)
+    if "--num-experts" in model:  # Blackwell's default backend rearranges the experts, which breaks the weight sync
+        ledger.set(FRAMEWORK, "--sglang-moe-runner-backend", "flashinfer_cutlass" if blackwell else "triton")
+    if "--spec" in model:  # as in upstream's own runs of Qwen3.5
+        ledger.set(FRAMEWORK, "--sglang-mamba-scheduler-strategy", "extra_buffer")
+        if blackwell:
+            ledger.set(FRAMEWORK, "--sglang-attention-backend", "trtllm_mha")

@@ -1,0 +1,53 @@
+"""Teachers are SGLang servers of their own, from the framework's runtime, on GPUs that Ray never sees."""
+
+from collections import Counter
+
+from opd.frameworks.common.ledger import Ledger
+from opd.frameworks.common.staging import in_runtime
+from opd.frameworks.slime_family.hooks.flags import command_line
+from opd.frameworks.slime_family.settings import CONTEXT_MARGIN
+from opd.shared.adapter import Launch
+from opd.shared.runtime.plan import Process
+
+
+def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[Process], dict[str, list[str]]]:
+    """The servers to start, and the addresses of each task's teacher."""
+    spec, engine = ledger.spec, ledger.spec.layout.teacher
+    ledger.note("layout.teacher.tensor_parallel", "sglang.launch_server --tp-size", engine.tensor_parallel)
+    ledger.note("layout.teacher.memory_fraction", "sglang.launch_server --mem-fraction-static", engine.memory_fraction)
+    slots = [slot for slot in spec.layout.slots(spec.recipe) if slot.role == "teacher"]
+    if len(slots) > len(ports):
+        ledger.refuse("layout.nodes", f"there are ports for {len(ports)} teacher servers. Use fewer.")
+    urls = {task: [teacher.url] if teacher.url else [] for task, teacher in spec.recipe.teachers.items()}
+    copies, servers = Counter(slot.task for slot in slots), []
+    for slot, port in zip(slots, ports, strict=False):
+        assert slot.task
+        model, url = f"teacher-{slot.task}", f"http://{launch.hosts[slot.node]}:{port}"
+        flags = {
+            "--model-path": launch.models[model],
+            "--served-model-name": model,
+            "--host": launch.hosts[slot.node],
+            "--port": port,
+            "--tp-size": engine.tensor_parallel,
+            "--mem-fraction-static": engine.memory_fraction,
+            "--context-length": spec.recipe.sampling.context_tokens + CONTEXT_MARGIN,
+            "--chunked-prefill-size": 4096,  # bounds the logits, which span the vocabulary at every position
+            "--disable-radix-cache": True,  # no response is scored twice
+            "--enable-metrics": True,
+        }
+        server = in_runtime(
+            spec,
+            f"{model}-{len(urls[slot.task])}" if copies[slot.task] > 1 else model,
+            ["-m", "sglang.launch_server", *command_line(flags)],
+            role="teacher",
+            node=slot.node,
+            gpus=slot.gpus,
+            ports=[port],
+            service=True,
+            ready_url=f"{url}/health",
+            metrics_url=f"{url}/metrics",
+            teaches=slot.task,
+        )
+        servers.append(server)
+        urls[slot.task].append(url)
+    return servers, urls

@@ -1,0 +1,116 @@
+"""Our hooks under each framework's own driver, rollout manager, data loader and samples. Skipped without a checkout."""
+
+import contextlib
+import json
+from collections import Counter
+
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.tasks.store import FROZEN
+from support.fake_sglang import FakeSglang, teacher_logprob
+from support.plans import process, run_process
+from support.servers import running
+from support.slime_family import INSIDE
+
+pytestmark = pytest.mark.slow
+MARKS = {"caesar_cipher": 1, "simple_geometry": 2}
+TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ '<think>' if enable_thinking }}"
+
+
+class Cluster:
+    def __init__(self, checkout, run, stack):
+        self.checkout, self.run, self.adapter = checkout, run, adapter_for(checkout.name)
+        self.engine, self.teachers = FakeSglang(), {task: FakeSglang(mark=mark) for task, mark in MARKS.items()}
+        self.url = stack.enter_context(running(self.engine))
+        urls = {task: stack.enter_context(running(server)) for task, server in self.teachers.items()}
+        self.settings = [f"tasks.{task}.teacher={{url: '{url}', model: null}}" for task, url in urls.items()]
+        letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+        tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(letters)}, []))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=TEMPLATE).save_pretrained(run / "base")
+        (run / "data").symlink_to(FROZEN)
+
+    def train(self, *settings, finished=0):
+        settings = [*self.settings, "updates=6", "batch_prompts=8", "layout.in_flight=12", *settings]
+        self.folder, self.engine.syncs = self.run / f"after-{finished}", 0
+        spec, launch, plan = self.checkout.prepare(
+            self.run, "b200x2", "mopd", "checkpoint_every=3", *settings, finished=finished, folder=self.folder
+        )
+        launch.run.write_spec(spec, [])
+        assert run_process(plan, "data", self.folder).returncode == 0
+        driver = process(plan, "trainer")
+        env = driver.env | {"ENGINE_URL": self.url}
+        return self.checkout.python([INSIDE / "drive.py", *driver.argv[1:]], self.folder, env)
+
+    def samples(self):
+        return list(self.adapter.samples(self.folder))
+
+
+@pytest.fixture
+def pretend(checkout, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Cluster(checkout, tmp_path, stack)
+
+
+def true_version(sample, finished=0):
+    return finished + int(sample.response.split()[0].removeprefix("sync")) - 1
+
+
+@pytest.mark.parametrize(("lag", "size"), [(1, 1), (0, 1), (2, 2)])
+def test_the_trainer_gets_balanced_fresh_batches_scored_by_the_right_teacher(pretend, lag, size):
+    pretend.train(f"max_policy_lag={lag}", f"samples_per_prompt={size}").succeeded()
+    samples, trained = pretend.samples(), json.loads((pretend.folder / "trained.json").read_text())
+    assert Counter((each.update, each.task) for each in samples) == {
+        (n, t): 4 * size for n in range(1, 7) for t in MARKS
+    }
+    assert set(Counter(each.problem_id for each in samples).values()) == {size}
+    # By the engine's own account. A bound tested against the version at collection would let lag + 1 through.
+    assert max(each.update - 1 - true_version(each) for each in samples) == lag
+    assert all(each.policy_version <= true_version(each) and each.lag <= lag for each in samples)
+    assert lag > 1 or all(each.policy_version == true_version(each) for each in samples)
+    for update, batch in trained.items():
+        found = []
+        for tokens, length, scores in zip(*(batch[key] for key in list(batch)[:3]), strict=True):
+            mark = int(-scores[0])
+            assert scores == [teacher_logprob(token, mark) for token in tokens[-length:]]
+            found.append((mark, len(tokens) - length, length))
+        recorded = [each for each in samples if each.update == int(update)]
+        assert sorted(found) == sorted(
+            (MARKS[each.task], each.prompt_tokens, each.response_tokens) for each in recorded
+        )
+        assert set(batch["rewards"]) == {0}
+        assert len(set(batch["sample_indices"])) == 8 * size
+    logged = pretend.adapter.read_logs([pretend.folder / "output.log"])
+    assert [each.update for each in logged] == [1, 2, 3, 4, 5, 6]
+    assert lag != 1 or [each.filtered for each in logged] == [0, 4, 4, 4, 4, 4]
+
+
+def test_a_resumed_run_trains_no_prompt_twice(pretend):
+    pretend.train().succeeded()
+    before = [each for each in pretend.samples() if each.update <= 3]
+    (pretend.run / "megatron/training/latest_checkpointed_iteration.txt").write_text("2")
+    pretend.train(finished=3).succeeded()
+    after = pretend.samples()
+    assert {each.update for each in after} == {4, 5, 6}
+    assert len({each.problem_id for each in before + after}) == 48
+    assert all(each.policy_version == true_version(each, finished=3) for each in after)
+
+
+def test_a_failed_teacher_ends_the_run_instead_of_leaving_one_task(pretend):
+    pretend.teachers["simple_geometry"].broken = True
+    result = pretend.train()
+    assert result.status == 1
+    assert "The teacher of simple_geometry" in result.out
+    assert pretend.samples() == []
+
+
+def test_a_weight_sync_that_does_not_arrive_ends_the_run(pretend):
+    pretend.engine.deaf_to_syncs = True
+    assert "A weight sync failed: an engine has update 0, and not update 1" in pretend.train().out
+
+
+def test_prompts_that_the_loader_drops_as_too_long_end_the_run(pretend):
+    assert "prompts were left out as too long" in pretend.train("sampling.response_tokens=32000").out
