@@ -1,15 +1,15 @@
 """On-policy distillation: the student samples, each task's teacher scores, the student takes one step."""
 
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import Any
 
 from opd.shared.distill.batches import Batches
 from opd.shared.distill.journal import Journal
 from opd.shared.distill.roles import Learner, Policy, Rollout, Teacher
 from opd.shared.distill.schedule import lr_factor
-from opd.shared.engines.types import Completion
 from opd.shared.files import stable_seed
 from opd.shared.records import Sample, Update
 from opd.shared.spec.recipe import Recipe
@@ -20,7 +20,7 @@ from opd.shared.tasks.problems import Problem
 class _Batch:
     version: int
     """How many updates the weights that write it have had."""
-    sampled: Future[list[Completion]]
+    sampled: Sequence[Future[Any]]
     scored: list[Future[list[Rollout]]]
 
 
@@ -35,10 +35,14 @@ class Distillation:
     teachers: Mapping[str, Teacher]
     learner: Learner
     journal: Journal
+    in_flight: int | None = None
+    """When set, each response is a request of its own and is scored as soon as it ends, this many at a time."""
+    cost_usd: Callable[[Sequence[Rollout]], float] | None = None
+    """Called as each update ends."""
 
     def run(self, finished: int = 0) -> None:
         """Train from update `finished` + 1 to the recipe's last."""
-        pool = ThreadPoolExecutor(2 * (1 + len(self.teachers)))  # two batches can be under way
+        pool = ThreadPoolExecutor(self.in_flight or 2 * (1 + len(self.teachers)))  # two batches can be under way
         try:
             self.learner.publish(finished)
             ahead = None
@@ -50,6 +54,12 @@ class Distillation:
     def _launch(self, pool: ThreadPoolExecutor, update: int, version: int) -> _Batch:
         problems = [each for each in self.batches.for_update(update) for _ in range(self.recipe.samples_per_prompt)]
         prompts = [self.encode(problem) for problem in problems]
+        if self.in_flight:
+            rollouts = [
+                pool.submit(self._rollout, problem, prompt, stable_seed(self.recipe.seed, "sample", update, index))
+                for index, (problem, prompt) in enumerate(zip(problems, prompts, strict=True))
+            ]
+            return _Batch(version, rollouts, rollouts)
         sampled = pool.submit(self.policy.sample, prompts, stable_seed(self.recipe.seed, "sample", update))
 
         def score(task: str) -> list[Rollout]:
@@ -57,13 +67,19 @@ class Distillation:
             scores = self.teachers[task].score([row[1] for row in rows], [row[2].tokens for row in rows])
             return [Rollout(*row, logprobs) for row, logprobs in zip(rows, scores, strict=True)]
 
-        return _Batch(version, sampled, [pool.submit(score, task) for task in self.teachers])
+        return _Batch(version, [sampled], [pool.submit(score, task) for task in self.teachers])
+
+    def _rollout(self, problem: Problem, prompt: list[int], seed: int) -> list[Rollout]:
+        [completion] = self.policy.sample([prompt], seed)
+        [logprobs] = self.teachers[problem.task].score([prompt], [completion.tokens])
+        return [Rollout(problem, prompt, completion, logprobs)]
 
     def _update(self, pool: ThreadPoolExecutor, update: int, batch: _Batch | None) -> _Batch | None:
         """Run one update, and return the next one's batch if that is already under way."""
         recipe, optimizer, began = self.recipe, self.recipe.optimizer, time.perf_counter()
         batch = batch or self._launch(pool, update, update - 1)
-        batch.sampled.result()
+        for request in batch.sampled:
+            request.result()
         ahead = (
             self._launch(pool, update + 1, update - 1) if recipe.max_policy_lag and update < recipe.updates else None
         )
@@ -72,8 +88,8 @@ class Distillation:
         lr = optimizer.lr * lr_factor(update, recipe.updates, optimizer.warmup_updates, optimizer.schedule)
         step = self.learner.step(rollouts, lr)
         trained = time.perf_counter()
-        if ahead:
-            ahead.sampled.result()  # every token of a response comes from one version
+        if ahead:  # if it fails, the next update does: this one has been applied, and must be recorded
+            wait(ahead.sampled)  # every token of a response comes from one version
         idle = time.perf_counter()
         self.learner.publish(update)
         published = time.perf_counter()
@@ -93,6 +109,7 @@ class Distillation:
             grad_norm=step.grad_norm,
             logprob_gap=step.logprob_gap,
             lr=lr,
+            cost_usd=self.cost_usd(rollouts) if self.cost_usd else None,
         )
         # The record comes first, so that no checkpoint is ever ahead of the records.
         self.journal.add(record, [_sample(update, batch.version, rollout) for rollout in rollouts])

@@ -67,21 +67,22 @@ class Marking:
         return [[1 / self.mark] for _ in responses]
 
 
-def distil(folder, lag, finished=0, geometry_mark=2):
+def distil(folder, lag, finished=0, geometry_mark=2, world=None, teacher=Marking, **options):
     recipe = load_recipe(
         "mini", ["updates=7", "checkpoint_every=3", "batch_prompts=4", "samples_per_prompt=2", f"max_policy_lag={lag}"]
     )
-    world, journal = World(), Journal(folder)
+    world, journal = world or World(), Journal(folder)
     batches = Batches({task: problems(task, 5) for task in recipe.tasks}, 4, 0)
-    teachers = {"caesar_cipher": Marking(1), "simple_geometry": Marking(geometry_mark)}
-    Distillation(recipe, batches, lambda problem: [1, 2], world, teachers, world, journal).run(finished)
+    teachers = {"caesar_cipher": teacher(1), "simple_geometry": teacher(geometry_mark)}
+    Distillation(recipe, batches, lambda problem: [1, 2], world, teachers, world, journal, **options).run(finished)
     return world, journal
 
 
 @pytest.mark.parametrize("lag", [0, 1])
 @pytest.mark.parametrize("finished", [0, 3])
-def test_each_sample_is_recorded_with_the_version_that_wrote_it(tmp_path, lag, finished):
-    world, journal = distil(tmp_path, lag, finished)
+@pytest.mark.parametrize("in_flight", [None, 3])
+def test_each_sample_is_recorded_with_the_version_that_wrote_it(tmp_path, lag, finished, in_flight):
+    world, journal = distil(tmp_path, lag, finished, in_flight=in_flight)
     samples = list(journal.samples())
     assert len(samples) == len(world.trained) == (7 - finished) * 8
     assert all(sample.response == str(sample.policy_version) for sample in samples)
@@ -93,8 +94,9 @@ def test_each_sample_is_recorded_with_the_version_that_wrote_it(tmp_path, lag, f
         assert (update.samples, update.train_tokens) == (8, 24)
 
 
-def test_each_task_is_scored_by_its_own_teacher(tmp_path):
-    world, _ = distil(tmp_path, lag=1)
+@pytest.mark.parametrize("in_flight", [None, 3])
+def test_each_task_is_scored_by_its_own_teacher(tmp_path, in_flight):
+    world, _ = distil(tmp_path, lag=1, in_flight=in_flight)
     marks = {(each.problem.task, *each.teacher_logprobs) for each in world.trained}
     assert marks == {("caesar_cipher", 1), ("simple_geometry", 0.5)}
 
@@ -103,3 +105,35 @@ def test_a_failing_teacher_ends_the_run_rather_than_dropping_its_task(tmp_path):
     with pytest.raises(ZeroDivisionError):
         distil(tmp_path, lag=1, geometry_mark=0)
     assert Journal(tmp_path).updates() == []
+
+
+def test_a_response_is_scored_while_a_longer_one_is_still_being_written(tmp_path):
+    scored, first, seeds = threading.Event(), threading.Lock(), []
+
+    class OneIsSlow(World):
+        def sample(self, prompts, seed):
+            seeds.append(seed)
+            assert not first.acquire(blocking=False) or scored.wait(60)
+            return super().sample(prompts, seed)
+
+    class Telling(Marking):
+        def score(self, prompts, responses):
+            scored.set()
+            return super().score(prompts, responses)
+
+    _, journal = distil(tmp_path, lag=0, world=OneIsSlow(), teacher=Telling, in_flight=2, cost_usd=len)
+    assert len(set(seeds)) == 7 * 8
+    assert [update.cost_usd for update in journal.updates()] == [8] * 7
+
+
+@pytest.mark.parametrize("in_flight", [None, 3])
+def test_an_applied_update_is_recorded_although_the_batch_after_it_fails(tmp_path, in_flight):
+    class RunsDry(World):
+        def sample(self, prompts, seed):
+            if self.version == 2:
+                raise MemoryError
+            return super().sample(prompts, seed)
+
+    with pytest.raises(MemoryError):
+        distil(tmp_path, lag=1, world=(world := RunsDry()), in_flight=in_flight)
+    assert len(world.trained) == 8 * len(Journal(tmp_path).updates()) == 8 * 3

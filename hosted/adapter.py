@@ -1,0 +1,123 @@
+"""What the adapters of the hosted services share. Their plans have no process: the command itself is the client."""
+
+import importlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from opd.hosted.checkpoints import STUDENT, Checkpoints
+from opd.hosted.prices import model_id
+from opd.hosted.service import Context, Service
+from opd.shared.adapter import Adapter, Launch
+from opd.shared.distill.journal import Journal
+from opd.shared.errors import BadInput, nearest
+from opd.shared.records import Sample, Update
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Deviation, Plan, Setting
+from opd.shared.spec.hosted import HostedTeacher
+from opd.shared.spec.spec import Spec
+
+
+def _origin(teacher: HostedTeacher) -> str:
+    if teacher.checkpoint:
+        return f"the checkpoint {teacher.checkpoint}"
+    if teacher.sft:
+        return f"a LoRA trained there by SFT on {teacher.sft.traces.name}"
+    return f"a LoRA trained there by RL to a score of {teacher.rl.target:g}"
+
+
+def _settings(spec: Spec) -> list[Setting]:
+    recipe, adam, sampling = spec.recipe, spec.recipe.optimizer, spec.recipe.sampling
+    rows = [
+        ("student.model", "base_model", model_id(spec)),
+        ("hosted.lora_rank", "rank", recipe.hosted.lora_rank),
+        ("optimizer.lr", "AdamParams.learning_rate", adam.lr),
+        ("optimizer.betas", "AdamParams.beta1, beta2", list(adam.betas)),
+        ("optimizer.eps", "AdamParams.eps", adam.eps),
+        ("optimizer.weight_decay", "AdamParams.weight_decay", adam.weight_decay),
+        ("optimizer.clip_grad_norm", "AdamParams.grad_clip_norm", adam.clip_grad_norm),
+        ("sampling.temperature", "SamplingParams.temperature", sampling.temperature),
+        ("sampling.top_p", "SamplingParams.top_p", sampling.top_p),
+        ("sampling.top_k", "SamplingParams.top_k", sampling.top_k or -1),
+        ("sampling.response_tokens", "SamplingParams.max_tokens", sampling.response_tokens),
+    ]
+    return [Setting(field=field, key=key, value=value) for field, key, value in rows]
+
+
+class HostedAdapter(Adapter):
+    sdk_module: str
+
+    @abstractmethod
+    def check(self, spec: Spec) -> None:
+        """Raise `BadInput` for what this service cannot do."""
+
+    @abstractmethod
+    def service(self, spec: Spec) -> Callable[[Context], Service]:
+        """Imports the SDK."""
+
+    def check_installed(self, spec: Spec) -> None:
+        try:
+            importlib.import_module(self.sdk_module)
+        except ImportError:
+            raise BadInput(
+                f"This needs the {spec.framework.capitalize()} SDK. "
+                f"In the opd-bench checkout, run: pip install '.[{spec.framework}]'"
+            ) from None
+
+    def deviations(self, spec: Spec) -> Iterator[Deviation]:
+        recipe = spec.recipe
+        yield Deviation(
+            field="student",
+            reason=f"A LoRA of rank {recipe.hosted.lora_rank} is trained, not all the weights. The service chooses the "
+            "revision, the precision and the hardware.",
+        )
+        yield Deviation(
+            field="optimizer.lr",
+            reason=f"{recipe.optimizer.lr:g} is a LoRA's rate. It takes about ten times that of full fine-tuning, so "
+            "the two do not compare.",
+        )
+        for task, teacher in recipe.teachers.items():
+            own = _origin(recipe.hosted.teacher(task))
+            yield Deviation(
+                field=f"tasks.{task}.teacher", reason=f"The teacher is {own}, not {teacher.model or teacher.url}."
+            )
+        if recipe.max_policy_lag:
+            capped = "The lag never exceeds 1. " * (recipe.max_policy_lag > 1)
+            yield Deviation(
+                field="max_policy_lag",
+                reason=f"{capped}The advantage takes the student's log-probability from the weights that sampled, "
+                "which are an update older than those that train.",
+            )
+        if (recipe.sampling.temperature, recipe.sampling.top_p, recipe.sampling.top_k) != (1, 1, None):
+            yield Deviation(
+                field="sampling",
+                reason="The service may report a sample's log-probabilities after temperature and truncation, while "
+                "teacher and trainer use neither, which changes the objective.",
+            )
+
+    def plan(self, spec: Spec, launch: Launch) -> Plan:
+        if spec.layout.hosted is None:
+            raise BadInput(
+                f"{spec.framework} is a hosted service, so it cannot run on layout {spec.layout.name}. "
+                "Use layout serverless, or dedicated with fireworks."
+            )
+        # A recipe that removes a task still inherits its teacher, so only a likely misspelling is refused.
+        for name in spec.recipe.hosted.teachers.keys() - spec.recipe.tasks.keys():
+            if (hint := nearest(name, spec.recipe.tasks)).startswith("Did"):
+                raise BadInput(f"hosted.teachers.{name}: the recipe has no such task. {hint}")
+        for task in spec.recipe.teachers:
+            teacher = spec.recipe.hosted.teacher(task)
+            if teacher.sft and not teacher.checkpoint and not teacher.sft.traces.is_file():
+                raise BadInput(f"hosted.teachers.{task}.sft.traces: there is no file {teacher.sft.traces}.")
+        self.check(spec)
+        return Plan(processes=[], settings=_settings(spec), deviations=list(self.deviations(spec)))
+
+    def updates(self, attempt: Path) -> list[Update]:
+        return Journal(attempt).updates()
+
+    def samples(self, attempt: Path) -> Iterator[Sample]:
+        return Journal(attempt).samples()
+
+    def resume_point(self, run: RunFolder) -> int:
+        latest = Checkpoints(run.path).latest(STUDENT)
+        return latest.update if latest else 0

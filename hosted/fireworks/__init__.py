@@ -1,0 +1,1 @@
+"""Fireworks, serverless or on dedicated GPUs."""

@@ -1,0 +1,32 @@
+"""The `fireworks` framework."""
+
+from collections.abc import Callable, Iterator
+
+from opd.hosted.adapter import HostedAdapter
+from opd.hosted.prices import model_id
+from opd.hosted.service import Context, Service
+from opd.shared.errors import BadInput
+from opd.shared.runtime.plan import Deviation
+from opd.shared.spec.spec import Spec
+
+
+class Fireworks(HostedAdapter):
+    sdk_module = "fireworks.training.sdk"
+
+    def check(self, spec: Spec) -> None:
+        if not model_id(spec).startswith("accounts/"):
+            raise BadInput(
+                f"Fireworks has its own name for {spec.recipe.student.model}. "
+                "Set hosted.models.fireworks to it, such as accounts/fireworks/models/NAME."
+            )
+
+    def deviations(self, spec: Spec) -> Iterator[Deviation]:
+        yield from super().deviations(spec)
+        if spec.layout.hosted and spec.layout.hosted.dedicated:
+            yield Deviation(field="layout", reason="The teachers score on the trainer's GPUs, between its steps.")
+
+    def service(self, spec: Spec) -> Callable[[Context], Service]:
+        from opd.hosted.fireworks.dedicated import Dedicated
+        from opd.hosted.fireworks.serverless import Serverless
+
+        return Dedicated if spec.layout.hosted and spec.layout.hosted.dedicated else Serverless

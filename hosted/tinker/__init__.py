@@ -1,0 +1,1 @@
+"""Tinker, by Thinking Machines Lab."""

@@ -1,0 +1,86 @@
+"""`opd run` on a hosted service. Everything that can be refused is refused before anything is created there."""
+
+import functools
+import os
+
+from opd.hosted.access import access_to
+from opd.hosted.adapter import HostedAdapter
+from opd.hosted.billing import note_session
+from opd.hosted.calls import Calls
+from opd.hosted.checkpoints import STUDENT, Checkpoints
+from opd.hosted.ledger import Ledger
+from opd.hosted.prices import Rates, model_id, rates_for, usd_per_hour
+from opd.hosted.prompts import Prompts, tokenizer_folder
+from opd.hosted.service import Context
+from opd.hosted.session import opened
+from opd.hosted.student import lora_identity
+from opd.shared.errors import BadInput
+from opd.shared.models.tokens import load_tokenizer
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.lock import locked
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign import stages
+from opd.tools.campaign.hosted.control import as_client, release_leftovers, spent_usd
+from opd.tools.campaign.hosted.preview import planned, show_deviations, show_estimate
+from opd.tools.campaign.hosted.stages import Stages
+from opd.tools.campaign.models import Models, check_folder
+from opd.tools.campaign.opening import store_spec
+from opd.tools.campaign.snapshot import take_snapshot
+from opd.tools.report.terminal import say
+
+
+def _prompts(campaign: stages.Campaign) -> Prompts:
+    recipe = campaign.spec.recipe
+    if recipe.is_miniature:
+        stages.assets(campaign)
+        return Prompts(recipe, load_tokenizer(Models(campaign.run).ready(recipe)["base"]))
+    return Prompts(recipe, load_tokenizer(tokenizer_folder(recipe.student)))
+
+
+def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float) -> None:
+    spec, run = left.campaign.spec, left.campaign.run
+    site, prompts = spec.site.hosted, _prompts(left.campaign)
+    left.check(prompts)
+    ledger = Ledger(run.path, rates, budget_usd, site.shutdown_margin)
+    expected = show_estimate(spec, rates)
+    say(f"Budget: ${budget_usd:,.2f}, of which ${ledger.spent_usd:,.2f} is spent.")
+    if expected > budget_usd:
+        say("That is less than the estimate. If it runs out, the run saves its state and stops.")
+    ledger.require(usd_per_hour(spec, rates) * 2 * site.shutdown_margin / 3600)  # GPUs that could only be released
+    access = access_to(spec.framework, site)
+    calls, note = Calls(access, site.stall_timeout, say), functools.partial(note_session, run.path)
+    context = Context(spec, run.path, model_id(spec), access, rates, calls, prompts.tokenizer, note)
+    with as_client(run), opened(context, adapter.service(spec), ledger, prompts) as session:
+        left.run(session)
+
+
+def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
+    os.environ["TINKER_TELEMETRY"] = "0"  # for both SDKs, whose reports would carry our errors and stack traces
+    adapter, plan = planned(spec, run)
+    adapter.check_installed(spec)
+    check_folder("student.model", spec.recipe.student.model)
+    rates, budget_usd = rates_for(spec), spec.site.max_usd
+    if budget_usd is None:
+        show_estimate(spec, rates)
+        raise BadInput("A hosted run needs a budget. Give --budget USD, or set max_usd in the site file.")
+    access_to(spec.framework, spec.site.hosted)
+
+    with locked(run.path) as lock:
+        release_leftovers(run, spec.site.hosted.shutdown_margin / 2)
+        if (saved := Checkpoints(run.path).latest(STUDENT)) and saved.made_by != lora_identity(spec):
+            raise BadInput(f"{run.path} holds {saved.made_by}, not {lora_identity(spec)}. Choose another --out.")
+        store_spec(run, spec, adapter, allow_change)
+        run.write_plan(plan)
+        show_deviations(spec, plan)
+        say(f"Run folder: {run.path}")
+        campaign = stages.Campaign(spec, run, adapter, lock, take_snapshot(run).name)
+        try:
+            stages.data(campaign)
+            left = Stages(campaign, plan)
+            if not left.are_done():
+                _work(adapter, left, rates, budget_usd)
+            stages.report(campaign)
+        except KeyboardInterrupt:
+            say("Stopped. The same command resumes.")
+            raise
+        say(f"Spent: an estimated ${spent_usd(run) or 0:,.2f}. `opd billing {run.path}` compares that with the bill.")
