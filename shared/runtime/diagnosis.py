@@ -1,0 +1,150 @@
+"""Finds the first cause of a failure, and not the last error. The rules are `causes.yaml`."""
+
+import codecs
+import functools
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from opd.shared.attempts import Attempt
+from opd.shared.errors import BadInput
+
+_CHUNK = 4 * 2**20
+_LINE = 2_000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_STRENGTH = ["root", "echo", "ending", "error"]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: str
+    evidence: list[str] = field(default_factory=list)
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return "\n".join([f"Cause: {self.cause}", *(f"  {line}" for line in self.evidence), self.advice])
+
+
+@dataclass(frozen=True)
+class _Finding:
+    cause: str
+    kind: str
+    evidence: str
+
+
+def _pattern(wording: str) -> re.Pattern[str]:
+    parts = filter(None, wording.lstrip("^").split("*"))
+    return re.compile("^" * wording.startswith("^") + ".*".join(map(re.escape, parts)), re.IGNORECASE)
+
+
+class _Rules:
+    def __init__(self) -> None:
+        rules: dict[str, Any] = yaml.safe_load((Path(__file__).parent / "causes.yaml").read_text("utf-8"))
+        self.advice = {cause: rule["advice"] for cause, rule in rules["causes"].items()}
+        self.harmless, self.finished = (
+            re.compile("|".join(rules[key]), re.IGNORECASE) for key in ("harmless", "finished")
+        )
+        self.patterns = [
+            (cause, kind, _pattern(wording))
+            for kind in _STRENGTH
+            for cause, rule in rules["causes"].items()
+            for wording in rule.get(kind, ())
+        ]
+        # Plain searches for these pick the few lines that the patterns are tried on.
+        wordings = [each for rule in rules["causes"].values() for kind in _STRENGTH for each in rule.get(kind, ())]
+        self.cues = {max(wording.lower().lstrip("^").split("*"), key=len).encode() for wording in wordings}
+
+    def classify(self, line: str) -> tuple[str, str] | None:
+        if self.harmless.search(line):
+            return None
+        return next(((cause, kind) for cause, kind, pattern in self.patterns if pattern.search(line)), None)
+
+
+_rules = functools.cache(_Rules)
+
+
+def diagnosis_of(cause: str, *evidence: str) -> Diagnosis:
+    return Diagnosis(cause, list(evidence), _rules().advice[cause])
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    """UTF-8 in pieces that end with a line, where the lines are short enough for that."""
+    try:
+        with path.open("rb") as raw:
+            magic = raw.peek(2)[:2]
+            file = gzip.GzipFile(fileobj=raw) if magic == b"\x1f\x8b" else raw
+            wide = codecs.getincrementaldecoder("utf-16")("replace") if magic in (b"\xff\xfe", b"\xfe\xff") else None
+            carried = b""
+            while data := file.read(_CHUNK):
+                data = carried + (wide.decode(data).encode() if wide else data)
+                end = max(data.rfind(b"\n") + 1, len(data) - _LINE)
+                carried = data[end:]
+                yield data[:end]
+            yield carried
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _cued_lines(chunk: bytes, cues: set[bytes]) -> Iterator[tuple[int, str]]:
+    lower, spans = chunk.lower().replace(b"\r", b"\n"), set()
+    for cue in cues:
+        at = lower.find(cue)
+        while at >= 0:
+            start = max(lower.rfind(b"\n", max(0, at - _LINE), at) + 1, at - _LINE)
+            end = lower.find(b"\n", at, at + _LINE)
+            spans.add((start, end := end if end >= 0 else at + _LINE))
+            at = lower.find(cue, end)
+    for start, end in sorted(spans):
+        yield start, _COLOUR.sub("", chunk[start:end].decode(errors="replace")).strip().lstrip("\ufeff")
+
+
+def _scan(path: Path) -> _Finding | None:
+    """The first root cause, or else the first of the strongest kind. What follows Slurm's own ending is ignored."""
+    rules, lines_before, tail, is_settled = _rules(), 0, b"", False
+    best: _Finding | None = None
+    for chunk in _chunks(path):
+        for start, line in () if is_settled else _cued_lines(chunk, rules.cues):
+            if (found := rules.classify(line)) is None:
+                continue
+            if best is None or _STRENGTH.index(found[1]) < _STRENGTH.index(best.kind):
+                number = lines_before + chunk.count(b"\n", 0, start) + 1
+                best = _Finding(*found, f"{path.name}:{number}: {line[:400]}")
+            if is_settled := found[1] in ("root", "ending"):
+                break
+        lines_before, tail = lines_before + chunk.count(b"\n"), (tail + chunk[-_LINE:])[-_LINE:]
+    last_line = tail.decode(errors="replace").strip().splitlines()[-1:]
+    return None if any(map(rules.finished.search, last_line)) else best
+
+
+def diagnose_logs(paths: list[Path]) -> Diagnosis:
+    """Between equally strong findings, the earlier path wins."""
+    findings = [finding for path in paths if (finding := _scan(path))]
+    if not findings:
+        return diagnosis_of("none")
+    best = min(findings, key=lambda finding: _STRENGTH.index(finding.kind))
+    return diagnosis_of(best.cause, best.evidence)
+
+
+def diagnose_attempt(attempt: Attempt) -> Diagnosis:
+    """What the supervisor or Slurm saw at first hand, unless a log shows what led to it."""
+    outcome = attempt.outcome
+    if outcome and outcome.status != "failed":
+        return diagnosis_of(outcome.cause or "none", *filter(None, [outcome.reason]))
+    logs = sorted(
+        (attempt.path / "logs").glob("*.log"), key=lambda log: (not outcome or log.stem != outcome.process, log)
+    )
+    logged = diagnose_logs(logs)
+    if outcome is None:
+        return logged
+    seen = (outcome.reason or "").splitlines() + [f"Stack dumps: {attempt.stacks}"] * attempt.stacks.exists()
+    explains = logged.cause not in ("none", "unknown") and outcome.cause in (None, "hang", "nccl_timeout")
+    was_killed = (outcome.exit_status or 0) < 0  # the other logs then hold only what followed
+    if explains or (outcome.cause is None and outcome.process and not was_killed and logged.cause == "unknown"):
+        return diagnosis_of(logged.cause, *logged.evidence, *seen)
+    return diagnosis_of(outcome.cause or "unknown", *seen)
