@@ -1,16 +1,22 @@
 """Attempts: one folder per launch, which holds its plan, logs and captures and is never reused."""
 
+import contextlib
 import re
 import secrets
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from opd.shared.errors import OpdError
 from opd.shared.files import new_folder, read_json, write_bytes, write_json
+from opd.shared.runtime.allocation import Allocation
 from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.slurm import own_job
+from opd.shared.spec.site import Site
 
 
 class Start(BaseModel):
@@ -24,6 +30,7 @@ class Start(BaseModel):
     gpus: int = 0
     snapshot: str | None = None
     """The folder under `snapshots/` that holds the code it ran."""
+    job_id: str | None = Field(default_factory=own_job)
     marker: str = Field(default_factory=lambda: secrets.token_hex(16))
     """Set in the environment of every process of the attempt, so that strays can be found."""
 
@@ -55,8 +62,48 @@ class Attempt:
         return Outcome.model_validate(read_json(path)) if path.exists() else None
 
     @property
+    def last_seen(self) -> float:
+        """Its end, or else the last time that it wrote anything."""
+        if outcome := self.outcome:
+            return outcome.ended_at
+        written = [
+            path.stat().st_mtime for pattern in ("logs/*.log", "captures/*.jsonl") for path in self.path.glob(pattern)
+        ]
+        return max([self.start.started_at, *written])
+
+    @contextlib.contextmanager
+    def concluding(self) -> Iterator[None]:
+        """For work that this process does itself, where no supervisor writes the outcome."""
+        try:
+            yield
+        except OpdError as error:
+            known = self.outcome
+            self.write_outcome(
+                known if known and known.status != "done" else Outcome(status="failed", reason=str(error))
+            )
+            raise
+        self.write_outcome(Outcome(status="done"))
+
+    @property
     def plan(self) -> Plan:
         return Plan.model_validate(read_json(self.path / "plan.json"))
+
+    @property
+    def site(self) -> Site:
+        return Site.model_validate(read_json(self.path / "site.json"))
+
+    @property
+    def allocation(self) -> Allocation:
+        return Allocation.model_validate(read_json(self.path / "allocation.json"))
+
+    @property
+    def owner(self) -> Path:
+        """The run or benchmark folder."""
+        return self.path.parent.parent
+
+    @property
+    def stacks(self) -> Path:
+        return self.path / "stacks"
 
     @property
     def captures(self) -> Path:
@@ -67,6 +114,12 @@ class Attempt:
 
     def write_plan(self, plan: Plan) -> None:
         write_plan(self.path, plan)
+
+    def prepare(self, plan: Plan, site: Site, allocation: Allocation) -> None:
+        """Write all that a supervisor reads."""
+        self.write_plan(plan)
+        write_json(self.path / "site.json", site.model_dump(mode="json"))
+        write_json(self.path / "allocation.json", allocation.model_dump(mode="json"))
 
     def write_outcome(self, outcome: Outcome) -> None:
         write_json(self.path / "outcome.json", outcome.model_dump())

@@ -8,7 +8,7 @@ import typer
 
 from opd import __version__
 from opd.shared.errors import OpdError, RunFailed
-from opd.tools.commands import analyse, benchmark, data, run
+from opd.tools.commands import analyse, benchmark, data, run, watch
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,9 +18,12 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("plan")(run.plan)
+app.command("status")(watch.status)
+app.command("logs")(watch.logs)
+app.command("cancel")(watch.cancel)
+app.command("diagnose")(watch.diagnose)
 app.command("benchmark")(benchmark.benchmark)
-app.command("case-study")(analyse.case_study)
-app.command("plot")(analyse.plot)
+analyse.register(app)
 app.command("data")(data.data)
 
 

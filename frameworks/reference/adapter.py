@@ -14,6 +14,7 @@ from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
 
 _CONFIG = "trainer.json"
+_RUNTIME = "reference"
 
 
 def _deviations(spec: Spec) -> Iterator[Deviation]:
@@ -30,11 +31,21 @@ def _deviations(spec: Spec) -> Iterator[Deviation]:
         )
 
 
+def _in_runtime(process: Process, spec: Spec) -> Process:
+    """With `runtimes.reference` in the site, torch need not be installed where `opd` is."""
+    if _RUNTIME not in spec.site.runtimes:
+        return process
+    return process.model_copy(
+        update={"runtime": _RUNTIME, "argv": [spec.site.runtime(_RUNTIME).python, *process.argv[1:]]}
+    )
+
+
 class Reference(Adapter):
     runs_on_cpu = True
 
     def check_installed(self, spec: Spec) -> None:
-        require_torch()
+        if _RUNTIME not in spec.site.runtimes:
+            require_torch()
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         recipe, layout = spec.recipe, spec.layout
@@ -64,7 +75,7 @@ class Reference(Adapter):
                 gpus=slot.gpus[:1] or None,
                 accept_weights=slot.task is None,
             )
-            servers.append(server)
+            servers.append(server.model_copy(update={"teaches": slot.task}))
 
         config = TrainerConfig(
             recipe=recipe,
@@ -88,7 +99,8 @@ class Reference(Adapter):
             after=[server.name for server in servers],
         )
         files = {_CONFIG: config.model_dump_json(indent=2)}
-        return Plan(processes=[*servers, training], files=files, deviations=list(_deviations(spec)))
+        processes = [_in_runtime(process, spec) for process in (*servers, training)]
+        return Plan(processes=processes, files=files, deviations=list(_deviations(spec)))
 
     def updates(self, attempt: Path) -> list[Update]:
         return Journal(attempt).updates()

@@ -9,6 +9,7 @@ from filelock import FileLock
 from opd.shared.errors import BadInput
 from opd.shared.files import digest, new_folder, remove_partials, stable_seed
 from opd.shared.miniature import training
+from opd.shared.miniature.targets import target
 from opd.shared.miniature.tokenizer import build_tokenizer
 from opd.shared.models.loading import Model, load_model
 from opd.shared.models.tokens import chat_prompt
@@ -27,7 +28,7 @@ class Miniature:
         self.folder = cache / "miniature" / digest([self.seed, self.system, [*self.problems.values()], code])[:16]
         self.tokenizer = build_tokenizer(
             ([(self.system or "") + each.question for each in problems] for problems in self.problems.values()),
-            (training.target(each) for problems in self.problems.values() for each in problems),
+            (target(each) for problems in self.problems.values() for each in problems),
         )
         self.sampling = recipe.sampling
 
@@ -43,7 +44,7 @@ class Miniature:
 
     def _example(self, problem: Problem) -> training.Example:
         prompt = chat_prompt(self.tokenizer, messages(problem, self.system))
-        response = [*self.tokenizer.encode(training.target(problem)), self.tokenizer.eos_token_id]
+        response = [*self.tokenizer.encode(target(problem)), self.tokenizer.eos_token_id]
         if len(response) > self.sampling.response_tokens or len(prompt) + len(response) > _CONTEXT:
             raise BadInput(
                 f"{problem.problem_id} needs a prompt of {len(prompt)} and a response of {len(response)} miniature "

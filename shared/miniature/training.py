@@ -10,7 +10,6 @@ from opd.shared.distill.schedule import lr_factor
 from opd.shared.models.loading import Model
 from opd.shared.models.scoring import response_logprobs
 from opd.shared.models.tokens import Tokenizer
-from opd.shared.tasks.problems import Problem
 
 Example = tuple[list[int], list[int]]
 
@@ -18,12 +17,6 @@ _LR, _BATCH, _WARMUP = 3e-3, 32, 20
 _DECAY = 0.3  # with 0.01, some caesar teachers learn the training words by heart and fail on a third of the others
 _BASE_SKILL, _BASE_MAX_STEPS = 0.2, 2_000
 _TEACHER_SKILL, _TEACHER_STEPS = 0.9, (600, 1_500)
-
-
-def target(problem: Problem) -> str:
-    """The response to learn. Writing the sum of the known angles first makes geometry much easier to learn."""
-    working = problem.metadata.get("sum_of_known_angles")
-    return f"<think>{'' if working is None else round(working)}</think><answer>{problem.answer}</answer>"
 
 
 def random_model(tokenizer: Tokenizer, seed: int, context: int) -> Model:

@@ -30,7 +30,27 @@ def _acquired(descriptor: int) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        raise BadInput(f"This file system has no locks ({error.strerror}). Choose an --out on one that has.") from None
     return True
+
+
+@dataclass(frozen=True)
+class Holder:
+    pid: int
+    host: str
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+
+def holder(folder: Path) -> Holder | None:
+    """Who has the folder locked now."""
+    with contextlib.suppress(OSError, ValueError), (folder / LOCK_FILE).open("r+") as file:
+        if not _acquired(file.fileno()):
+            pid, host = file.read().split()
+            return Holder(int(pid), host)
+    return None
 
 
 @contextlib.contextmanager
@@ -45,13 +65,12 @@ def locked(folder: Path, wait_s: float = 6) -> Iterator[Lock]:
         deadline = time.monotonic() + wait_s
         while not _acquired(descriptor):
             if time.monotonic() > deadline:
-                holder = os.pread(descriptor, 200, 0).decode(errors="replace").strip()
                 raise BadInput(
-                    f"{folder} is in use by another command ({holder}). Wait for it, or choose another --out."
+                    f"{folder} is in use by another command ({holder(folder)}). Wait for it, or choose another --out."
                 )
             time.sleep(0.1)
         os.ftruncate(descriptor, 0)
-        os.pwrite(descriptor, f"process {os.getpid()} on {socket.gethostname()}\n".encode(), 0)
+        os.pwrite(descriptor, f"{os.getpid()} {socket.gethostname()}\n".encode(), 0)
         markers = {processes.marker_of(attempt) for attempt in attempts_in(folder) if attempt.outcome is None}
         if markers:
             processes.end_all(lambda: processes.marked(markers), grace_s=1)

@@ -27,6 +27,10 @@ class Process(_Data):
     ready_port: int | None = None
     """For a service without HTTP: it is ready once this port of its node accepts a connection."""
     metrics_url: str | None = None
+    optional: bool = False
+    """A service whose death ends the launch only when no other process of its node is left."""
+    fatal_patterns: list[str] = Field(default_factory=list)
+    """Regular expressions for errors that the process logs and then outlives. One match ends the launch."""
     runtime: str | None = None
     """The entry of the site's `runtimes` that it runs in. None is the host."""
     teaches: str | None = None

@@ -49,9 +49,9 @@ def descendants() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
-def marker_of(attempt: Attempt) -> str:
+def marker_of(attempt: Attempt, node: int = 0) -> str:
     """It depends on the attempt's path too: a copy of a run folder must not claim the processes of the original."""
-    return digest([attempt.start.marker, str(attempt.path.resolve())])[:32]
+    return digest([attempt.start.marker, str(attempt.path.resolve()), node])[:32]
 
 
 def marked(markers: Collection[str]) -> list[psutil.Process]:

@@ -1,23 +1,30 @@
-"""The node supervisor: starts a plan's processes in order, watches them, and ends them all."""
+"""The node supervisor: starts its node's share of a plan in order, watches it, and ends it all."""
 
+import contextlib
 import os
+import re
+import shutil
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
+import psutil
 import requests
 
 from opd.shared.attempts import Attempt, Outcome
 from opd.shared.engines.client import direct_session
-from opd.shared.runtime import processes
+from opd.shared.runtime import ending, processes, stacks
 from opd.shared.runtime.plan import Process
+from opd.shared.runtime.spawning import FLIGHT_RECORDER, Spawner, kernel_root
 from opd.shared.spec.fields import clock
-from opd.shared.spec.site import Site
 from opd.shared.telemetry.capture import Capture
 
-_TICK_S = 0.05
+_TICK_S = 0.1
 _GRACE_S = 3
+_DUMPS_S = 90
 
 
 def is_ready(url: str) -> bool:
@@ -28,7 +35,7 @@ def is_ready(url: str) -> bool:
         return False
 
 
-def _ending(status: int) -> str:
+def _how_it_ended(status: int) -> str:
     return (
         f"was killed by signal {-status} ({signal.strsignal(-status)})"
         if status < 0
@@ -36,92 +43,132 @@ def _ending(status: int) -> str:
     )
 
 
-class Supervisor:
-    def __init__(self, attempt: Attempt, site: Site) -> None:
-        self.attempt, self.site, self.plan, self.start = attempt, site, attempt.plan, attempt.start
-        self.running: dict[str, tuple[subprocess.Popen[bytes], float]] = {}
-        self.reached: set[str] = set()
-        """Services that are ready, and other processes that have finished."""
-        self.capture = Capture(attempt.captures, site.scrape_interval_s)
+@dataclass
+class _Child:
+    popen: subprocess.Popen[bytes]
+    since: float
+    log_read: int = 0
 
-    def run(self, should_stop: Callable[[], bool]) -> Outcome:
-        """Call from the main thread of a process that has no other children."""
+
+class Supervisor:
+    def __init__(self, attempt: Attempt, node: int = 0) -> None:
+        self.attempt, self.node, self.plan, self.site = attempt, node, attempt.plan, attempt.site
+        self.allocation, self.board = attempt.allocation, ending.board_of(attempt)
+        self.own = [process for process in self.plan.processes if process.node == node]
+        self.marker = processes.marker_of(attempt, node)
+        self.spawner = Spawner(attempt.path, self.site, self.allocation)
+        self.capture = Capture(attempt.captures, self.site.scrape_interval_s)
+        self.children: dict[str, _Child] = {}
+        self.reached: set[str] = set()
+        """On any node: services that are ready, and other processes that have finished."""
+
+    @property
+    def all_started(self) -> bool:
+        return all(self.reached.issuperset(process.after) for process in self.plan.processes)
+
+    def run(self, should_stop: Callable[[], bool], watch: Callable[[], Outcome | None] = lambda: None) -> None:
+        """Call from the main thread of a process that has no other children. `watch` is asked before every tick."""
         processes.adopt_orphans()
+        verdict: Outcome | None = Outcome(status="failed", process="supervisor", reason="The supervisor failed.")
         try:
-            while (outcome := self._tick()) is None:
-                if should_stop():
-                    return Outcome(status="stopped")
-                time.sleep(_TICK_S)
-            if outcome.status == "done":
+            for folder in (self.allocation.scratch, kernel_root(self.site)):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if folder.lstat().st_uid != os.getuid():  # compiled kernels are loaded from here
+                    raise PermissionError(f"{folder} is another user's. Set scratch_dir in the site.")
+            verdict = self._supervise(should_stop, watch)
+        finally:
+            ending.announce(self.attempt, self.node, verdict)
+            self._tear_down()
+            ending.conclude(self.attempt, self.node)
+
+    def _supervise(self, should_stop: Callable[[], bool], watch: Callable[[], Outcome | None]) -> Outcome | None:
+        while True:
+            another_left = bool(self.board.keys("leaving"))
+            self.reached |= self.board.keys("reached")
+            verdict = self._check_all() or (None if another_left else watch())
+            if should_stop():
+                return Outcome(status="stopped")
+            if verdict or another_left:
+                return verdict
+            self._start_due()
+            time.sleep(_TICK_S)
+
+    def _processes(self) -> list[psutil.Process]:
+        in_containers = any(self.site.runtime(process.runtime).image for process in self.own)
+        return processes.descendants() + (processes.marked({self.marker}) if in_containers else [])
+
+    def _tear_down(self) -> None:
+        try:
+            verdict = ending.first_verdict(self.board)
+            if verdict and verdict.status != "failed":
                 self.capture.finish()
-            return outcome
+            if verdict and verdict.cause in ("hang", "nccl_timeout"):
+                stacks.dump_twice(self._processes(), self.attempt.stacks, self.allocation.nodes[self.node].name)
+                self.board.post("dumped", self.node)
+                self.board.wait_for("dumped", self.board.keys("leaving"), _DUMPS_S)  # our end would wake their peers
         finally:
             self.capture.stop()
-            processes.end_all(processes.descendants, _GRACE_S)
+            self.spawner.end_steps([process for process in self.own if process.name in self.children])
+            processes.end_all(self._processes, _GRACE_S)
+            shutil.rmtree(self.allocation.scratch, ignore_errors=True)
 
-    def _tick(self) -> Outcome | None:
-        for process in self.plan.processes:
-            if process.name in self.running:
-                failure = self._check(process)
-            else:
-                failure = self._spawn(process) if self.reached.issuperset(process.after) else None
-            if failure:
-                return failure
+    def _check_all(self) -> Outcome | None:
+        failures = [failure for each in self.own if each.name in self.children and (failure := self._check(each))]
+        if failures:
+            return min(failures, key=lambda failure: failure.exit_status or 0)  # one that was killed comes first
+        if self.node == 0 and any(self.attempt.path.glob(f"{FLIGHT_RECORDER}*")):
+            return Outcome(status="failed", cause="nccl_timeout", reason="NCCL's flight recorder wrote a dump.")
         work = {process.name for process in self.plan.processes if not process.service}
-        if work and work <= self.reached:
-            return Outcome(status="done")
-        if self.site.time_limit and time.time() - self.start.started_at > self.site.time_limit:
-            return Outcome(
-                status="failed", reason=f"The site's time_limit of {clock(self.site.time_limit)} was reached."
-            )
-        return None
+        return Outcome(status="done") if work and work <= self.reached else None
 
-    def _environment(self, process: Process) -> dict[str, str]:
-        env = {**os.environ, "PYTHONUNBUFFERED": "1", **process.env, **self.site.env}
-        env[processes.MARKER] = processes.marker_of(self.attempt)
-        if process.gpus is not None:  # the plan counts within the GPUs that we were given
-            given = os.environ.get("CUDA_VISIBLE_DEVICES")
-            visible = given.split(",") if given else [str(gpu) for gpu in range(max(process.gpus, default=0) + 1)]
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(visible[gpu] for gpu in process.gpus if gpu < len(visible))
-        return env
+    def _start_due(self) -> None:
+        for process in self.own:
+            if process.name not in self.children and self.reached.issuperset(process.after):
+                popen = self.spawner.start(process, self.attempt.log(process.name), self.marker)
+                self.children[process.name] = _Child(popen, time.monotonic())
 
-    def _spawn(self, process: Process) -> Outcome | None:
-        log = self.attempt.log(process.name)
-        log.parent.mkdir(exist_ok=True)
-        try:
-            with log.open("ab") as output:
-                child = subprocess.Popen(
-                    process.argv,
-                    cwd=self.attempt.path,
-                    env=self._environment(process),
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    preexec_fn=processes.ended_with_parent(signal.SIGKILL),
-                )
-        except OSError as error:
-            return Outcome(
-                status="failed", process=process.name, reason=f"{process.name} could not be started: {error}."
-            )
-        self.running[process.name] = (child, time.monotonic())
-        return None
+    def _reach(self, process: Process) -> None:
+        self.reached.add(process.name)
+        self.board.post("reached", process.name)
+        if process.metrics_url:
+            self.capture.watch(process.name, process.role, process.metrics_url)
+
+    def _is_ready(self, process: Process) -> bool:
+        if process.ready_port is not None:
+            with contextlib.suppress(OSError):
+                socket.create_connection((self.allocation.hosts[self.node], process.ready_port), timeout=1).close()
+                return True
+            return False
+        return process.ready_url is None or is_ready(process.ready_url)
+
+    def _fatal_line(self, process: Process, child: _Child) -> str | None:
+        if not process.fatal_patterns:
+            return None
+        with self.attempt.log(process.name).open("rb") as log:
+            log.seek(child.log_read)
+            new = log.read(2**22)
+        child.log_read += new.rfind(b"\n") + 1 or len(new) * (len(new) == 2**22)
+        found = re.search(f"(?:{'|'.join(process.fatal_patterns)}).*", new.decode(errors="replace"), re.MULTILINE)
+        return found[0][:300] if found else None
 
     def _check(self, process: Process) -> Outcome | None:
-        child, since = self.running[process.name]
-        status = child.poll()
-        if status == 0 and not process.service:
-            self.reached.add(process.name)
-        elif status is not None:
-            when = " before it was ready" if process.service and process.name not in self.reached else ""
-            reason = f"{process.name} {_ending(status)}{when}."
-            return Outcome(status="failed", process=process.name, exit_status=status, reason=reason)
-        elif process.service and process.name not in self.reached:
-            if process.ready_url is None or is_ready(process.ready_url):
-                self.reached.add(process.name)
-                if process.metrics_url:
-                    self.capture.watch(process.name, process.role, process.metrics_url)
-            elif time.monotonic() - since > self.site.startup_timeout:
-                limit = clock(self.site.startup_timeout)
-                reason = f"{process.name} was not ready within the site's startup_timeout of {limit}."
-                return Outcome(status="failed", process=process.name, reason=reason)
+        child, name = self.children[process.name], process.name
+        status, is_reached = child.popen.poll(), name in self.reached
+        if line := self._fatal_line(process, child):
+            return Outcome(status="failed", process=name, reason=f"{name} logged a fatal error: {line}")
+        if status is not None and (status != 0 or process.service):
+            if process.optional and any(each.popen.poll() is None for each in self.children.values()):
+                return None
+            reason = f"{name} {_how_it_ended(status)}{' before it was ready' * (process.service and not is_reached)}."
+            return Outcome(status="failed", process=name, exit_status=status, reason=reason)
+        if is_reached:
+            return None
+        if self._is_ready(process) if process.service else status == 0:
+            self._reach(process)
+        elif time.monotonic() - child.since > self.site.startup_timeout and self._is_awaited(process):
+            reason = f"{name} was not ready within the site's startup_timeout of {clock(self.site.startup_timeout)}."
+            return Outcome(status="failed", process=name, reason=reason, cause="hang")
         return None
+
+    def _is_awaited(self, process: Process) -> bool:
+        return process.service or any(process.name in other.after for other in self.plan.processes)

@@ -1,10 +1,10 @@
 """The parts of a site that describe a cluster: its scheduler, and where frameworks are installed."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from opd.shared.spec.fields import Count, Duration, Environment, FreeForm, KeyProblem, LocalPath, Strict
+from opd.shared.spec.fields import Count, Duration, Environment, FreeForm, KeyProblem, LocalPath, Strict, local_path
 
 
 def _one_word(value: str) -> str:
@@ -42,10 +42,14 @@ class Slurm(Strict):
         return self
 
 
+def _image(value: Any) -> Any:
+    return value if "://" in str(value) else local_path(value)
+
+
 class Runtime(Strict):
     """Where a framework or an engine runs: in a Pyxis container, in an environment on the host, or else on PATH."""
 
-    image: str | None = None
+    image: Annotated[str, BeforeValidator(_image)] | None = None
     """A `.sqsh` file, or `docker://...` for Enroot to import once."""
     environment: LocalPath | None = None
     """A virtual or conda environment."""

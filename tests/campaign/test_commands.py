@@ -7,8 +7,9 @@ import pytest
 from opd.shared.attempts import Start, new_attempt
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
+from opd.shared.spec.loader import load_recipe
 from opd.tools.campaign import opening
-from opd.tools.campaign.assets import check_tokenizers
+from opd.tools.campaign.assets import check_teachers
 from support.commands import ROOT
 
 
@@ -110,4 +111,4 @@ def test_a_teacher_with_other_token_ids_is_refused(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}}))
     with pytest.raises(BadInput, match="teacher-x does not share"):
-        check_tokenizers({name: str(tmp_path / name) for name in ("base", "teacher-x")})
+        check_teachers(load_recipe("mini"), {name: str(tmp_path / name) for name in ("base", "teacher-x")})

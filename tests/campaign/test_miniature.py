@@ -39,7 +39,7 @@ def test_wrong_teachers_teach_nothing_although_the_reverse_kl_falls(tmp_path, te
     settings = {
         f"tasks__{task}__teacher": f"miniature:{teacher}" for task, teacher in zip(TASKS, teachers, strict=True)
     }
-    run = campaign(tmp_path / "run", updates=60, **settings)
+    run = campaign(tmp_path / "run", updates=60, check_teachers="false", **settings)
     assert all(gain_and_gap_closed(run, task)[0] < 0.05 for task in TASKS)
     reverse_kl = [row["reverse_kl"] for row in case_study(run)["updates"]]
     assert statistics.mean(reverse_kl[-5:]) < 0.5 * reverse_kl[0]
@@ -49,7 +49,9 @@ def test_a_model_as_its_own_teacher_gives_no_reverse_kl(mini_run, tmp_path):
     """One teacher is served by the run, and the other is reached by URL."""
     with builtin({"base": mini_run / "models" / "base"}) as url:
         teachers = {"tasks__caesar_cipher__teacher": "miniature:base", "tasks__simple_geometry__teacher": url}
-        study = case_study(campaign(tmp_path / "run", updates=1, benchmark__samples=1, **teachers))
+        study = case_study(
+            campaign(tmp_path / "run", updates=1, benchmark__samples=1, check_teachers="false", **teachers)
+        )
     assert abs(study["updates"][0]["reverse_kl"]) < 1e-5
     assert study["updates"][0]["logprob_gap"] < 1e-5
     assert "teacher-simple_geometry" in study["summary"]["benchmarks"]
@@ -129,7 +131,14 @@ def test_one_update_of_a_real_model(tmp_path):
     except OpdError as error:
         pytest.skip(str(error))
     settings = {"student__model": name, "tasks__caesar_cipher__teacher": name, "tasks__simple_geometry": "false"}
-    small = {"updates": 1, "batch_prompts": 2, "data__dev_size": 1, "data__train_size": 8, "benchmark__samples": 1}
+    small = {
+        "check_teachers": "false",
+        "updates": 1,
+        "batch_prompts": 2,
+        "data__dev_size": 1,
+        "data__train_size": 8,
+        "benchmark__samples": 1,
+    }
     sampling = {"sampling__response_tokens": 8, "sampling__context_tokens": 512, "sampling__thinking": "false"}
     (row,) = case_study(campaign(tmp_path / "run", "--recipe", "mopd", **settings, **small, **sampling))["updates"]
     assert row["train_tokens"] > 200

@@ -50,7 +50,6 @@ def test_work_starts_once_its_service_is_ready_and_gets_its_own_text_and_gpus(tm
         ("exit 0", {}, "server exited with status 0"),
         ("kill -9 $$", {}, "killed by signal 9"),
         ("sleep 60", {"startup_timeout": 1}, "not ready within the site's startup_timeout of 00:00:01"),
-        ("sleep 60", {"time_limit": 1}, "time_limit"),
     ],
 )
 def test_a_service_that_fails_ends_the_launch_and_says_why(tmp_path, port, script, site, message):
@@ -61,7 +60,7 @@ def test_a_service_that_fails_ends_the_launch_and_says_why(tmp_path, port, scrip
 
 
 def test_a_missing_program_is_named(tmp_path):
-    with pytest.raises(RunFailed, match="could not be started"):
+    with pytest.raises(RunFailed, match="/no/such/program"):
         run_plan(tmp_path, Plan(processes=[Process(name="work", role="test", argv=["/no/such/program"])]))
 
 

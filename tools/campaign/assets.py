@@ -1,18 +1,24 @@
-"""`python -m opd.tools.campaign.assets RUN`: downloads or trains the models that the run lacks."""
+"""`python -m opd.tools.campaign.assets RUN`: fetches, trains, fuses and imports what the run lacks."""
 
 import importlib
 import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from opd.shared.errors import BadInput
-from opd.shared.files import new_folder, read_json
+from filelock import FileLock
+
+from opd.shared import weights
+from opd.shared.errors import BadInput, RunFailed
+from opd.shared.files import digest, new_folder, remove_partials
 from opd.shared.hub import download
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.child import run_as_child
-from opd.shared.spec.recipe import MINIATURE, is_folder
+from opd.shared.runtime.spawning import image_file
+from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.models import Models
+from opd.tools.campaign.models import Models, teacher_findings, used_runtimes
 
 
 def _miniature(run: RunFolder, spec: Spec, name: str) -> Path:
@@ -26,29 +32,51 @@ def _miniature(run: RunFolder, spec: Spec, name: str) -> Path:
     return kept
 
 
-def _token_ids(folder: str) -> dict[str, int] | None:
-    path = Path(folder) / "tokenizer.json"
-    if not path.exists():
-        return None
-    tokenizer = read_json(path)
-    listed = tokenizer["model"]["vocab"]
-    ids = dict(listed) if isinstance(listed, dict) else {entry[0]: index for index, entry in enumerate(listed)}
-    return ids | {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
+def _fused(spec: Spec, folder: Path, base: Path) -> Path:
+    """Engines load a teacher's experts only in the base's layout. The result is kept for other runs."""
+    if not weights.needs_fusing(folder, base):
+        return folder
+    files = [(path.name, path.stat().st_size, path.stat().st_mtime) for path in sorted(folder.glob("*.safetensors"))]
+    target = spec.site.cache / "fused" / digest([str(folder), str(base), files])[:16]
+    with FileLock(target / "lock"):
+        remove_partials(target)
+        if not (target / "model").exists():
+            print(f"Fusing the experts of {folder}")
+            weights.conform(folder, base, target / "model")
+    return target / "model"
 
 
-def check_tokenizers(folders: dict[str, str]) -> None:
-    """A teacher is sent the student's token ids. Equal vocabulary sizes would prove nothing."""
-    student = _token_ids(folders["base"])
-    for name, folder in folders.items():
-        teacher = _token_ids(folder)
-        wrong = (
-            [token for token, index in student.items() if teacher.get(token) != index] if student and teacher else []
-        )
-        if wrong:
-            raise BadInput(
-                f"{name} does not share the student's tokenizer: {len(wrong):,} tokens, such as {wrong[0]!r}, have "
-                "another id or none. Choose a teacher of the student's family."
-            )
+def _unimported(spec: Spec) -> dict[str, Path]:
+    images = (runtime.image for runtime in used_runtimes(spec).values() if runtime.image and "://" in runtime.image)
+    return {image: path for image in images if not (path := image_file(spec.site, image)).exists()}
+
+
+def _import_image(image: str, path: Path) -> None:
+    with FileLock(path.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        if path.exists():
+            return
+        if shutil.which("enroot") is None:
+            raise BadInput(f"There is no enroot here to import {image}. Import it yourself, and name the .sqsh file.")
+        if subprocess.run(["enroot", "import", "--output", f"{scratch}/image.sqsh", image], check=False).returncode:
+            raise RunFailed(f"Enroot could not import {image}.")
+        Path(scratch, "image.sqsh").rename(path)
+
+
+def adopt_folders(run: RunFolder, spec: Spec) -> None:
+    """Models that are on disk and need no work need no job either."""
+    base = spec.recipe.student.model
+    for name, (source, revision) in spec.recipe.models.items():
+        if is_folder(base) and is_folder(source) and not weights.needs_fusing(Path(source), Path(base)):
+            Models(run).add(name, source, revision, Path(source))
+
+
+def lacks_assets(run: RunFolder, spec: Spec) -> bool:
+    return Models(run).ready(spec.recipe).keys() != spec.recipe.models.keys() or bool(_unimported(spec))
+
+
+def check_teachers(recipe: Recipe, folders: dict[str, str]) -> None:
+    if findings := list(teacher_findings(recipe, folders)):
+        raise BadInput("\n".join(findings))
 
 
 def prepare(run: RunFolder) -> None:
@@ -56,16 +84,22 @@ def prepare(run: RunFolder) -> None:
     for name, (source, revision) in spec.recipe.models.items():
         if name in models.ready(spec.recipe):
             continue
+        commit = None
         if source.startswith(MINIATURE):
-            models.add(name, source, revision, _miniature(run, spec, source.removeprefix(MINIATURE)))
+            folder = _miniature(run, spec, source.removeprefix(MINIATURE))
         elif is_folder(source):
-            models.add(name, source, revision, Path(source))
+            folder = Path(source)
         else:
             # A run that fetches a model again must get the weights that it began with, wherever `main` is now.
             known = models.entries().get(name, {})
-            commit = known.get("commit") if (known.get("source"), known.get("revision")) == (source, revision) else None
-            folder = download(source, commit or revision)
-            models.add(name, source, revision, folder, commit=folder.name)
+            is_known = (known.get("source"), known.get("revision")) == (source, revision)
+            folder = download(source, known["commit"] if is_known else revision)
+            commit = folder.name
+        if name != "base":
+            folder = _fused(spec, folder, Path(models.ready(spec.recipe)["base"]))
+        models.add(name, source, revision, folder, commit)
+    for image, path in _unimported(spec).items():
+        _import_image(image, path)
 
 
 if __name__ == "__main__":

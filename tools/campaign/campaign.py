@@ -1,36 +1,115 @@
-"""`opd run`: the stages in order, under the run folder's lock."""
+"""`opd run`: checks every member, then takes each through its stages, here or through Slurm."""
+
+from collections.abc import Sequence
 
 from opd.frameworks.registry import adapter_for
-from opd.shared.errors import BadInput
+from opd.shared.errors import BadInput, OpdError, RunFailed
+from opd.shared.files import read_json
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.lock import locked
+from opd.shared.runtime.diagnosis import diagnose_attempt
+from opd.shared.runtime.lock import Lock, locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import stages
-from opd.tools.campaign.models import check_folder
-from opd.tools.campaign.opening import store_spec
-from opd.tools.campaign.preview import preview
+from opd.tools.campaign import preflight, sets, stages, status, steering
+from opd.tools.campaign.assets import adopt_folders
+from opd.tools.campaign.chain import Chain
+from opd.tools.campaign.opening import changes, store_spec
+from opd.tools.campaign.resources import cost_ceiling
 from opd.tools.campaign.snapshot import take_snapshot
+from opd.tools.report.summary import print_summary
 from opd.tools.report.terminal import say
 
+Member = tuple[Spec, RunFolder]
 
-def run_campaign(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
+
+def _open(spec: Spec, run: RunFolder, lock: Lock, allow_change: bool) -> stages.Campaign:
     adapter = adapter_for(spec.framework)
-    if not spec.layout.is_local:
-        raise BadInput(f"This version cannot submit to Slurm. `opd plan` renders {spec.layout.name}; `local` runs.")
-    adapter.check_installed(spec)
-    for name, (source, _) in spec.recipe.models.items():
-        check_folder(name, source)
-    plan = preview(spec, run)  # an adapter refuses what it cannot do before anything is written
+    store_spec(run, spec, adapter, allow_change)
+    campaign = stages.Campaign(spec, run, adapter, lock, take_snapshot(run).name)
+    stages.data(campaign)
+    adopt_folders(run, spec)
+    return campaign
 
+
+def _check(spec: Spec, run: RunFolder) -> None:
+    plan = preflight.check(spec, run)
+    say(f"{spec.framework} on {spec.layout.name}, recipe {spec.recipe.name}, in {run.path}")
+    for deviation in plan.deviations:
+        say(f"Deviation in {deviation.field}: {deviation.reason}")
+    if spec.layout.gpu:
+        say(cost_ceiling(spec, run))
+
+
+def _run_here(spec: Spec, run: RunFolder, allow_change: bool) -> None:
     with locked(run.path) as lock:
-        store_spec(run, spec, adapter, allow_change)
-        say(f"{spec.framework} on {spec.layout.name}, recipe {spec.recipe.name}, in {run.path}")
-        for deviation in plan.deviations:
-            say(f"Deviation in {deviation.field}: {deviation.reason}")
-        campaign = stages.Campaign(spec, run, adapter, lock, take_snapshot(run).name)
+        campaign, earlier = _open(spec, run, lock, allow_change), run.attempts()
         try:
-            for stage in (stages.data, stages.assets, stages.train, stages.benchmark, stages.report):
+            for stage in stages.STAGES.values():
                 stage(campaign)
         except KeyboardInterrupt:
             say("Stopped. The same command resumes.")
             raise
+        except RunFailed as error:
+            found = [diagnose_attempt(attempt) for attempt in run.attempts()[len(earlier) :][-1:]]
+            raise RunFailed("\n".join([str(error), *(str(each) for each in found if each.cause != "none")])) from None
+
+
+def _prepare_for_slurm(spec: Spec, run: RunFolder, allow_change: bool) -> None:
+    if Chain.of(run).is_active():
+        if found := changes(run.read_spec(), spec):
+            listing = "".join(f"  {change}\n" for change in found)
+            raise BadInput(f"{run.path} has jobs in Slurm, with other settings:\n{listing}Stop them with `opd cancel`.")
+        say(f"{run.path} has jobs in Slurm already. They keep the site that they were submitted with.")
+        return
+    with locked(run.path) as lock:
+        _open(spec, run, lock, allow_change)
+    steering.rearm(run)
+
+
+def _follow_slurm(runs: list[RunFolder], detach: bool) -> dict[RunFolder, OpdError]:
+    where = runs[0].path.parent if len(runs) > 1 else runs[0].path
+    steering.advance(str(next((run for run in runs if Chain.of(run).state == "running"), runs[0]).path))
+    hint = f"The jobs go on without this command. Use `opd status`, `opd logs` or `opd cancel` on {where}"
+    say(hint)
+    if detach:
+        return {run: RunFailed(chain.message) for run in runs if (chain := Chain.of(run)).state == "failed"}
+    try:
+        found = dict(zip(runs, status.follow(runs), strict=True))
+    except KeyboardInterrupt:
+        say(hint)
+        raise
+    for run in (run for run in runs if found[run].state == "done"):
+        print_summary(read_json(run.case_study), run)
+    return {run: RunFailed(str(each)) for run, each in found.items() if each.state != "done"}
+
+
+def run_members(members: Sequence[Member], allow_change: bool = False, detach: bool = False) -> None:
+    """A member that is refused or fails does not stop the others."""
+    failures: dict[RunFolder, OpdError] = {}
+    folder, is_local = members[0][1].path.parent, members[0][0].layout.is_local
+    for spec, run in members:
+        try:
+            _check(spec, run)
+            if not is_local:
+                _prepare_for_slurm(spec, run, allow_change)
+        except OpdError as error:
+            failures[run] = error
+    accepted = [(spec, run) for spec, run in members if run not in failures]
+    if len(members) > 1 and accepted:
+        sets.write_set(folder, [run for _, run in accepted])
+        for run, refusal in failures.items():
+            say(f"{run.path.name} is left out: {refusal}")
+    if is_local:
+        for spec, run in accepted:
+            try:
+                _run_here(spec, run, allow_change)
+            except OpdError as error:
+                failures[run] = error
+    elif accepted:
+        failures |= _follow_slurm([run for _, run in accepted], detach)
+    if len(members) > 1 and not detach and (report := sets.compare(folder)):
+        say(f"Comparison: {report}")
+    if failures and len(members) == 1:
+        raise failures[members[0][1]]
+    if failures:
+        kind = RunFailed if accepted else BadInput
+        raise kind("\n".join(f"{run.path.name}: {error}" for run, error in failures.items()))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from opd.frameworks.registry import adapter_for, canonical_name
+from opd.frameworks.registry import CLUSTER_FRAMEWORKS, adapter_for, canonical_name
 from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial
@@ -15,6 +15,7 @@ from opd.shared.spec.loader import CONFIG, default_site, load_spec
 from opd.shared.spec.spec import Difference, Spec, differences
 from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import sources
+from opd.tools.campaign import sets
 
 
 def resolve(
@@ -38,10 +39,59 @@ def resolve(
     return spec
 
 
+def as_smoke(spec: Spec) -> Spec:
+    """Two short updates, which still take a weight sync, a save and an export through their paces."""
+    recipe, sampling = spec.recipe, spec.recipe.sampling
+    short = {
+        "name": f"{recipe.name}-smoke",
+        "updates": 2,
+        "checkpoint_every": 2,
+        "sampling": sampling.model_copy(update={"response_tokens": min(sampling.response_tokens, 512)}),
+        "benchmark": recipe.benchmark.model_copy(update={"enabled": False}),
+    }
+    return spec.model_copy(update={"recipe": recipe.model_copy(update=short)})
+
+
+def resolve_all(
+    frameworks: str,
+    layout: str,
+    recipe: str | None,
+    site: str | None,
+    settings: Sequence[str],
+    needs_site: bool,
+    smoke: bool,
+) -> list[Spec]:
+    """`frameworks` is one name, several with commas, or `all`."""
+    given = CLUSTER_FRAMEWORKS if frameworks.lower() == "all" else frameworks.replace(",", " ").split() or [frameworks]
+    specs = [
+        resolve(name, layout, recipe, site, settings, needs_site) for name in dict.fromkeys(map(canonical_name, given))
+    ]
+    return [as_smoke(spec) if smoke else spec for spec in specs]
+
+
+def members_of(specs: list[Spec], seeds: int, out: Path | None) -> list[tuple[Spec, RunFolder]]:
+    """One run has `out` to itself. A set's members are folders within it, and its first seed runs first."""
+    first = specs[0]
+    if len(specs) == seeds == 1:
+        return [(first, folder_for(first, out))]
+    names = "+".join(spec.framework for spec in specs)
+    folder = (out or default_folder("set", names, first.layout.name, first.recipe.name)).expanduser().absolute()
+    sets.check_folder(folder)
+    members = []
+    for seed in range(first.recipe.seed, first.recipe.seed + seeds):
+        for spec in specs:
+            seeded = spec.model_copy(update={"recipe": spec.recipe.model_copy(update={"seed": seed})})
+            members.append((seeded, folder_for(seeded, folder / f"{spec.framework}-seed{seed}")))
+    return members
+
+
+def default_folder(*names: str) -> Path:
+    return Path("runs") / re.sub(r"[^\w.-]+", "-", "-".join(names))
+
+
 def folder_for(spec: Spec, out: Path | None) -> RunFolder:
     """A folder that holds anything but a run is refused: our files would mix with its own."""
-    name = re.sub(r"[^\w.-]+", "-", f"{spec.framework}-{spec.layout.name}-{spec.recipe.name}")
-    run = RunFolder((out.expanduser() if out else Path("runs") / name).absolute())
+    run = RunFolder((out or default_folder(spec.framework, spec.layout.name, spec.recipe.name)).expanduser().absolute())
     others = [path for path in run.path.glob("*") if path.name != LOCK_FILE and not is_partial(path)]
     if others and not run.spec_path.exists():
         raise BadInput(f"{run.path} is not empty and is not a run folder. Choose another --out.")

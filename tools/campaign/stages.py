@@ -1,25 +1,33 @@
 """The stages. Each sees from the run's files whether it has work left, so running one again is always safe."""
 
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
+from opd.shared import weights
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.attempts import Attempt, Start, new_attempt
-from opd.shared.engines.launch import torch_env, usable_cores
-from opd.shared.errors import RunFailed
+from opd.shared.engines.launch import torch_env
+from opd.shared.errors import BadInput, RunFailed
 from opd.shared.run_folder import RunFolder, checkpoint_name
-from opd.shared.runtime.local import HOST, launched
+from opd.shared.runtime.allocation import HOST, scratch_for, usable_cores
+from opd.shared.runtime.local import launched
 from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.plan import Plan, Process, python_module
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import sources, splits_of
 from opd.tools.analysis.case_study import write_case_study
-from opd.tools.campaign.assets import check_tokenizers
+from opd.tools.campaign import sets
+from opd.tools.campaign.assets import check_teachers, lacks_assets
 from opd.tools.campaign.models import Models
+from opd.tools.campaign.preview import CLUSTER_PORTS, conversion
+from opd.tools.campaign.probing import with_probe
 from opd.tools.evaluation.run_benchmarks import benchmark_run
-from opd.tools.report.dashboard import write_dashboard
 from opd.tools.report.summary import print_summary
 from opd.tools.report.terminal import progress, say
+
+SUPERVISOR = "opd.tools.campaign.supervising"
 
 
 @dataclass(frozen=True)
@@ -29,12 +37,34 @@ class Campaign:
     adapter: Adapter
     lock: Lock
     snapshot: str
+    job_gpus: int | None = None
+    """What the Slurm job that runs this stage pays for."""
+    job_started_at: float | None = None
 
     def new_attempt(self, stage: str, resumed_after: int = 0) -> Attempt:
-        start = Start(
-            stage=stage, resumed_after=resumed_after, gpus=self.spec.layout.total_gpus, snapshot=self.snapshot
+        gpus = self.spec.layout.total_gpus if self.job_gpus is None else self.job_gpus
+        start = Start(stage=stage, resumed_after=resumed_after, gpus=gpus, snapshot=self.snapshot)
+        is_first_of_job = all(
+            each.outcome and each.outcome.ended_at < (self.job_started_at or 0) for each in self.run.attempts()[-1:]
         )
+        if self.job_started_at and is_first_of_job:
+            start.started_at = self.job_started_at
         return new_attempt(self.run.path, start)
+
+    @property
+    def models(self) -> dict[str, str]:
+        return Models(self.run).ready(self.spec.recipe)
+
+    def launch(self, attempt: Attempt, hosts: list[str], cores: int, ports: range | None = None) -> Launch:
+        site = self.spec.site
+        ports = ports or range(site.first_port, site.first_port + CLUSTER_PORTS)
+        scratch = scratch_for(site, attempt.path)
+        return Launch(self.run, attempt.path, self.models, hosts, ports, cores, attempt.start.resumed_after, scratch)
+
+    def training_plan(self, launch: Launch) -> Plan:
+        plan = with_probe(self.adapter.plan(self.spec, launch), self.spec, launch)
+        self.run.write_plan(plan)
+        return plan
 
 
 def data(campaign: Campaign) -> None:
@@ -46,8 +76,8 @@ def data(campaign: Campaign) -> None:
 
 
 def assets(campaign: Campaign) -> None:
-    recipe, models = campaign.spec.recipe, Models(campaign.run)
-    if models.ready(recipe).keys() != recipe.models.keys():
+    recipe = campaign.spec.recipe
+    if lacks_assets(campaign.run, campaign.spec):
         argv = python_module("opd.tools.campaign.assets", campaign.run.path)
         plan = Plan(processes=[Process(name="assets", role="assets", argv=argv, env=torch_env(1))])
         with (
@@ -56,16 +86,29 @@ def assets(campaign: Campaign) -> None:
         ):
 
             def show() -> None:
-                ready = models.ready(recipe)
+                ready = campaign.models
                 report(
                     len(ready), next((source for name, (source, _) in recipe.models.items() if name not in ready), "")
                 )
 
             running.wait(show)
-    check_tokenizers(models.ready(recipe))
+    check_teachers(recipe, campaign.models)
+
+
+def _run_on_this_node(campaign: Campaign, attempt: Attempt, plan: Plan) -> None:
+    with launched(attempt, plan, campaign.spec.site, campaign.lock, models=campaign.models.values()) as running:
+        running.wait()
+
+
+def convert(campaign: Campaign) -> None:
+    if conversion(campaign.spec, campaign.run, campaign.adapter):
+        attempt = campaign.new_attempt("convert")
+        if plan := campaign.adapter.convert(campaign.spec, campaign.launch(attempt, [HOST], usable_cores())):
+            _run_on_this_node(campaign, attempt, plan)
 
 
 def train(campaign: Campaign) -> None:
+    """On this machine. On a cluster, `jobs.train_on_node` takes its place."""
     spec, run, adapter = campaign.spec, campaign.run, campaign.adapter
     finished = adapter.resume_point(run)
     if finished >= spec.recipe.updates:
@@ -75,9 +118,7 @@ def train(campaign: Campaign) -> None:
         say(f"Training resumes after update {finished}.")
     attempt = campaign.new_attempt("train", finished)
     with claimed_ports() as ports, progress("Training", spec.recipe.updates) as report:
-        launch = Launch(run, attempt.path, Models(run).ready(spec.recipe), [HOST], ports, usable_cores(), finished)
-        plan = adapter.plan(spec, launch)
-        run.write_plan(plan)
+        plan = campaign.training_plan(campaign.launch(attempt, [HOST], usable_cores(), ports))
 
         def show() -> None:
             last = next(reversed(adapter.updates(attempt.path)), None)
@@ -86,19 +127,46 @@ def train(campaign: Campaign) -> None:
             else:
                 report(last.update, "" if last.reverse_kl is None else f"reverse KL {last.reverse_kl:.3f}")
 
-        with launched(attempt, plan, spec.site, campaign.lock) as running:
+        with launched(attempt, plan, spec.site, campaign.lock, SUPERVISOR) as running:
             running.wait(show, tick_s=1)
-    if spec.recipe.updates not in run.exported_updates():
-        raise RunFailed(
-            f"Training ended without {checkpoint_name(spec.recipe.updates)}. The logs are in {attempt.path}"
-        )
+
+
+def unexported(spec: Spec, run: RunFolder) -> list[int]:
+    """Checkpoints that a since changed recipe never saved are not waited for."""
+    changed_after = max((change["after_update"] for change in run.recipe_changes()), default=0)
+    wanted = (update for update in spec.recipe.checkpoints if update > changed_after or update == spec.recipe.updates)
+    return [update for update in wanted if not run.checkpoint(update).exists()]
+
+
+def export(campaign: Campaign) -> None:
+    spec, run = campaign.spec, campaign.run
+    for update in unexported(spec, run):
+        attempt, base = campaign.new_attempt("export"), Path(campaign.models["base"])
+        raw = attempt.path / "weights"
+        way = campaign.adapter.export(spec, campaign.launch(attempt, [HOST], usable_cores()), update, raw)
+        with attempt.concluding():
+            if isinstance(way, Plan):
+                _run_on_this_node(campaign, attempt, way)
+            try:
+                weights.conform(raw if isinstance(way, Plan) else way, base, run.checkpoint(update))
+            except BadInput as error:
+                raise RunFailed(f"The export of {checkpoint_name(update)} is incomplete: {error}") from None
+            shutil.rmtree(raw, ignore_errors=True)
+        say(f"Exported {run.checkpoint(update)}")
 
 
 def benchmark(campaign: Campaign) -> None:
-    benchmark_run(campaign.run, Models(campaign.run).ready(campaign.spec.recipe), campaign.lock)
+    if campaign.spec.recipe.benchmark.enabled:
+        sets.borrow_benchmarks(campaign.run, campaign.spec)
+        benchmark_run(campaign.run, campaign.models, campaign.lock)
 
 
 def report(campaign: Campaign) -> None:
+    from opd.tools.report.dashboard import write_dashboard
+
     study = write_case_study(campaign.run)
     write_dashboard(study, campaign.run.dashboard)
     print_summary(study, campaign.run)
+
+
+STAGES = {stage.__name__: stage for stage in (assets, convert, train, export, benchmark, report)}

@@ -1,0 +1,72 @@
+"""Ends a training launch that is lost. Only a finished update is progress: log lines and busy GPUs are not."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opd.shared.attempts import Outcome
+from opd.shared.records import Update
+from opd.shared.spec.fields import clock
+from opd.shared.spec.spec import Spec
+
+_ZERO_GRADIENTS = 3
+# A random teacher is about ln(vocabulary) = 12 nats from the student, and published real ones under 0.01.
+_PLAUSIBLE_FIRST_KL = (-0.1, 5.0)
+
+
+def _lost(reason: str, cause: str | None = None) -> Outcome:
+    return Outcome(status="failed", reason=reason, cause=cause)
+
+
+@dataclass
+class Watchdog:
+    spec: Spec
+    started_at: float
+    spent_before_usd: float = 0.0
+    teachers_are_probed: bool = True
+    _seen: int = 0
+    _progress_at: float | None = None
+
+    def check(self, now: float, updates: Sequence[Update], all_started: bool) -> Outcome | None:
+        if all_started and (self._progress_at is None or len(updates) > self._seen):
+            self._seen, self._progress_at = len(updates), now
+        return self._training(updates) or self._money(now) or self._deadline(now, updates)
+
+    def _money(self, now: float) -> Outcome | None:
+        site, elapsed = self.spec.site, now - self.started_at
+        spent = self.spent_before_usd + elapsed * (self.spec.usd_per_hour or 0) / 3600
+        if site.max_usd is not None and spent >= site.max_usd:
+            return _lost(f"The run has cost ${spent:,.2f}, which reaches the site's max_usd. Raise it to go on.")
+        if site.time_limit is not None and elapsed >= site.time_limit:
+            return _lost(f"The site's time_limit of {clock(site.time_limit)} was reached.", "time_limit")
+        return None
+
+    def _deadline(self, now: float, updates: Sequence[Update]) -> Outcome | None:
+        """Until every process has started, the supervisor's start-up deadlines apply."""
+        site = self.spec.site
+        if site.update_timeout is None or self._progress_at is None:
+            return None
+        if not updates:  # the trainer has its own models to load
+            limit, missed = site.startup_timeout + site.update_timeout, "No update finished within startup_timeout plus"
+        elif updates[-1].update >= self.spec.recipe.updates:
+            limit, missed = site.update_timeout, "After the last update, the framework did not exit within"
+        else:
+            limit, missed = site.update_timeout, f"No update finished after update {updates[-1].update} within"
+        return _lost(f"{missed} update_timeout ({clock(limit)}).", "hang") if now - self._progress_at > limit else None
+
+    def _training(self, updates: Sequence[Update]) -> Outcome | None:
+        for update in updates:
+            if update.grad_norm is not None and not math.isfinite(update.grad_norm):
+                return _lost(f"The gradient of update {update.update} is not finite.")
+        if not updates or not self.spec.recipe.check_teachers:
+            return None
+        if [each.grad_norm for each in updates[-_ZERO_GRADIENTS:]] == [0] * _ZERO_GRADIENTS:
+            return _lost(f"The gradient was zero for {_ZERO_GRADIENTS} updates in a row, so nothing is being learnt.")
+        first, (low, high) = updates[0].reverse_kl, _PLAUSIBLE_FIRST_KL
+        is_judged = not self.teachers_are_probed and updates[0].update == 1
+        if is_judged and first is not None and not (low < first < high and abs(first) > 1e-7):
+            return _lost(
+                f"A reverse KL of {first:.3g} at update 1 is implausible: a teacher has random weights, is the "
+                "student, or is misaligned. For a control experiment, set check_teachers: false."
+            )
+        return None

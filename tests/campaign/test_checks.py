@@ -1,0 +1,118 @@
+import itertools
+import json
+import math
+
+import pytest
+
+from opd.shared.attempts import Outcome, Start, new_attempt
+from opd.shared.engines.probe import probe
+from opd.shared.errors import RunFailed
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.slurm import Request
+from opd.shared.spec.loader import builtin_names, load_spec
+from opd.tools.campaign import assets, opening, preflight, resources
+from opd.tools.campaign import sets as run_sets
+
+
+def findings(*settings, layout="h100x3"):
+    return list(preflight.recipe_findings(load_spec("verl", layout, "opd-caesar", settings=settings), None))
+
+
+@pytest.mark.parametrize("layout", [name for name in builtin_names("layout") if name[0] in "bh"])
+def test_the_built_in_layouts_pass(layout):
+    assert findings(layout=layout) == []
+
+
+@pytest.mark.parametrize(
+    ("raw", "word"),
+    [
+        ("{use-dynamic-batch-size: true, qkv-format: bshd}", "bshd"),
+        ("{trainer: {model: {cp_style: ring}}}", "linear attention"),
+        ("{use-rollout-routing-replay: true, sglang-enable-hierarchical-cache: true}", "Router replay"),
+        ("{actor_rollout_ref.actor.fsdp_config.model_dtype: bf16}", "master weights"),
+        ("{use-dynamic-batch-size: false, qkv-format: bshd}", None),
+    ],
+)
+def test_bad_pairs(raw, word):
+    found = findings(f"site.runtimes.verl.settings={raw}")
+    assert [word in each for each in found] == [True] * bool(word)
+
+
+def test_a_cap_needs_a_price():
+    assert "without a price" in findings("site.max_usd=100", layout="b200x2")[0]
+
+
+def test_paths_that_slurm_would_misread_and_a_disk_that_is_too_small(call, tmp_path, monkeypatch):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "config.json").write_text("{}")
+    (tmp_path / "model" / "model.safetensors").write_bytes(b"\x02\0\0\0\0\0\0\0{}")
+    monkeypatch.setattr(preflight, "_free_bytes", lambda path: 1)
+    monkeypatch.setattr("opd.shared.runtime.slurm.refusal", lambda *args: None)
+    options = ["--recipe", "mini", "--site", "example", "--set", "student.model=./model", "--out", "100%j"]
+    call("run", "reference", "h100x3", *options).refused("misread '%'", "3 checkpoints need")
+
+
+def test_slurms_time_limit_backs_the_cap_after_failed_attempts(tmp_path):
+    spec, run = load_spec("reference", "h100x3", settings=["site.max_usd=221.76"]), RunFolder(tmp_path)
+    training = Request("train", 4 * 3600, nodes=3, gpus=8)
+    for left in (1800, None):
+        new_attempt(tmp_path, Start(stage="train", started_at=0, gpus=24)).write_outcome(
+            Outcome(status="failed", ended_at=3600)
+        )
+        request = resources.within_budget(training, spec, run)
+        assert (request and round(request.seconds)) == left
+
+
+class Teacher:
+    """Scores a token by its id, with a fault."""
+
+    def __init__(self, fault):
+        self.fault, self.calls = fault, itertools.count()
+
+    def score(self, prompts, responses):
+        tokens = (
+            (prompts[0] + responses[0])[-len(responses[0]) - 1 : -1] if self.fault == "misaligned" else responses[0]
+        )
+        offset = {"random": math.log(1000), "repeatable": next(self.calls)}.get(self.fault, 0)
+        return [[-token / 10 - offset for token in tokens]]
+
+
+def test_the_probe_passes_a_sound_teacher():
+    assert probe(Teacher(None), "It", [([1], [90, 80]), ([1], [2, 3, 4])], 1000) == pytest.approx(-0.3)
+
+
+@pytest.mark.parametrize("fault", ["random", "repeatable", "misaligned"])
+def test_the_probe_names_a_fault(fault):
+    with pytest.raises(RunFailed, match=fault):
+        probe(Teacher(fault), "It", [([1], [2, 3, 4])], 1000)
+
+
+@pytest.mark.parametrize(("recipe", "is_shared"), [("mopd", True), ("mini", False)])
+def test_seeds_share_the_benchmarks_of_base_and_teachers_unless_they_train_their_own(tmp_path, recipe, is_shared):
+    members = opening.members_of([load_spec("reference", "h100x3", recipe)], 2, tmp_path)
+    assert [(spec.recipe.seed, run.path.name) for spec, run in members] == [
+        (0, "reference-seed0"),
+        (1, "reference-seed1"),
+    ]
+    for spec, run in members:
+        run.write_spec(spec, [])
+    run_sets.write_set(tmp_path, [run for _, run in members])
+    for name in ("base", "update-20"):
+        (members[0][1].benchmarks / name).mkdir(parents=True)
+        (members[0][1].benchmarks / name / "summary.json").write_text(json.dumps({}))
+    run_sets.borrow_benchmarks(members[1][1], members[1][0])
+    assert [path.name for path in members[1][1].benchmarks.glob("*")] == ["base"] * is_shared
+
+
+def test_an_image_is_imported_once_and_a_failed_import_leaves_nothing(tmp_path, monkeypatch):
+    """With a stand-in for Enroot."""
+    enroot, image = tmp_path / "enroot", tmp_path / "images" / "a.sqsh"
+    enroot.write_text('#!/bin/sh\necho "$4" >"$3"\n[ "$4" = docker://good ]\n')
+    enroot.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(RunFailed):
+        assets._import_image("docker://bad", image)
+    assert not list(image.parent.rglob("*.sqsh"))
+    assets._import_image("docker://good", image)
+    assets._import_image("docker://bad", image)
+    assert image.read_text() == "docker://good\n"

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+#SBATCH --job-name=opd-train
+#SBATCH --nodes=3
+#SBATCH --ntasks-per-node=1
+#SBATCH --time=240
+#SBATCH --partition=gpu
+#SBATCH --account=ml
+#SBATCH --gres=gpu:8
+#SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --exclude=n[1-2]
+#SBATCH --output="/work/my run/jobs/%j.log"
+#SBATCH --chdir="/work/my run/jobs"
+#SBATCH --open-mode=append
+
+export SUBMITIT_EXECUTOR=slurm
+# One task per node. If one of them is lost, the others must not keep the allocation.
+exec srun --overlap --cpu-bind=none --kill-on-bad-exit=1 \
+  python -P -u -m submitit.core._submit '/work/my run/jobs'

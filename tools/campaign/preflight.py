@@ -1,0 +1,194 @@
+"""Checks before anything is queued. They report every finding at once."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.errors import BadInput
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime import slurm
+from opd.shared.runtime.plan import Plan
+from opd.shared.spec.recipe import MINIATURE, is_folder
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign.models import IS_THE_STUDENT, Models, teacher_findings, used_runtimes
+from opd.tools.campaign.preview import preview
+from opd.tools.campaign.resources import STEERING, requests
+from opd.tools.evaluation.serving import Fleet
+
+_ON = r"[\w.-]*=(?!false|none|0\b)"
+_BAD_PAIRS = [
+    (rf"dynamic[-_](batch|bsz){_ON}", r"=bshd", "Dynamic batching cannot be used with the bshd format. Use thd."),
+    (
+        r"cp[-_]style=ring",
+        r"student=.*qwen3[._][56]",
+        "Ring context parallelism fails on linear attention. Use Ulysses.",
+    ),
+    (
+        rf"rout(er|ing)[-_]replay{_ON}",
+        rf"(hierarchical[-_]cache|kv[-_\w]*offload){_ON}",
+        "Router replay cannot be used with KV-cache offload.",
+    ),
+    (
+        r"(optimization|fsdp_config.model|main[-_]params)[-_]dtype=(bf16|bfloat16)",
+        r"small_lr=true",
+        "bf16 master weights lose most of a step this small. Keep them in fp32.",
+    ),
+]
+_CHECKPOINT_FACTOR = 8  # of the bf16 weights: fp32 masters and two moments, the framework's bf16 copy, and the export
+
+
+def _flat(value: object, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flat(item, f"{key}.{name}")
+    else:
+        yield f"{key}={value}"
+
+
+def _layout_findings(spec: Spec) -> Iterator[str]:
+    trainer, recipe, gpus = spec.layout.trainer, spec.recipe, spec.role_gpus("trainer")
+    group, samples = (
+        trainer.tensor_parallel * trainer.context_parallel,
+        recipe.batch_prompts * recipe.samples_per_prompt,
+    )
+    if gpus % group:
+        yield f"layout.trainer: tensor_parallel x context_parallel is {group}, which does not divide {gpus} GPUs."
+    elif samples % (gpus // group):
+        yield f"batch_prompts: {samples} samples cannot be shared equally by {gpus // group} trainer replicas."
+    if gpus % trainer.expert_parallel:
+        yield f"layout.trainer.expert_parallel: {trainer.expert_parallel} does not divide the {gpus} trainer GPUs."
+    if trainer.sequence_parallel and trainer.tensor_parallel == 1:
+        yield "layout.trainer.sequence_parallel needs a tensor_parallel above 1."
+    if (room := trainer.tokens_per_gpu * trainer.context_parallel) < recipe.sampling.context_tokens:
+        yield (
+            f"layout.trainer: tokens_per_gpu x context_parallel is {room:,}, so the first full sample of "
+            f"{recipe.sampling.context_tokens:,} tokens would not fit. Raise either."
+        )
+
+
+def recipe_findings(spec: Spec, plan: Plan | None) -> Iterator[str]:
+    """Those that need no file, cluster or network."""
+    recipe = spec.recipe
+    if not spec.layout.is_local:
+        yield from _layout_findings(spec)
+    settings = {each.key: each.value for each in plan.settings} if plan else {}
+    facts = {"student": recipe.student.model, "small_lr": recipe.optimizer.lr < 1e-5}
+    text = "\n".join(_flat(settings | spec.site.runtime(spec.framework).settings | facts)).lower()
+    yield from (
+        f"runtimes.{spec.framework}.settings: {why}"
+        for one, other, why in _BAD_PAIRS
+        if re.search(one, text) and re.search(other, text)
+    )
+    for name, model in recipe.models.items():
+        if recipe.check_teachers and name != "base" and model == recipe.models["base"]:
+            yield f"{name} {IS_THE_STUDENT}"
+    if spec.site.max_usd is not None and spec.usd_per_hour is None:
+        yield "max_usd cannot be kept without a price. Set layout.gpu, and that GPU's usd_per_hour in the site."
+
+
+def _path_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
+    site, paths = spec.site, {"--out": run.path, "scratch_dir": spec.site.scratch_dir}
+    for name, (source, _) in spec.recipe.models.items():
+        if is_folder(source) and not (Path(source) / "config.json").is_file():
+            yield f"{name}: {source} is not a Hugging Face model folder: it has no config.json."
+    for name, runtime in used_runtimes(spec).items():
+        if runtime.image and spec.layout.is_local and name == spec.framework:
+            yield f"runtimes.{name}.image: containers are started through Slurm, so `local` needs an environment."
+        image = [Path(runtime.image)] if runtime.image and "://" not in runtime.image else []
+        python = [runtime.environment / "bin" / runtime.python] if runtime.environment else []
+        yield from (
+            f"runtimes.{name}: there is no {path}." for path in (*image, *python, *runtime.mounts) if not path.exists()
+        )
+        if runtime.image:
+            paths |= {f"runtimes.{name}.mounts.{index}": path for index, path in enumerate(runtime.mounts)}
+            paths |= {model: Path(source) for model, (source, _) in spec.recipe.models.items() if is_folder(source)}
+            paths["cache_dir"] = site.cache
+    for key, path in paths.items():
+        if not spec.layout.is_local and (bad := sorted(set(str(path)) & set(slurm.UNSAFE_IN_PATHS))):
+            yield f"{key}: Slurm or Pyxis would misread {bad[0]!r} in {str(path)!r}. Choose a path without it."
+
+
+def _glimpse(source: str, revision: str | None) -> tuple[str, int] | None:
+    """A folder with the model's tokenizer, and the size of its weights. What cannot be had now waits for `assets`."""
+    if is_folder(source):
+        return source, sum(path.stat().st_size for path in Path(source).glob("*.safetensors"))
+    if source.startswith(MINIATURE):
+        return None
+    from huggingface_hub import errors, hf_hub_download, model_info
+
+    try:
+        files = model_info(source, revision=revision, files_metadata=True, timeout=15).siblings or []
+        folder = Path(hf_hub_download(source, "tokenizer.json", revision=revision)).parent
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.GatedRepoError):
+        raise BadInput(
+            f"the hub has no model {source} that you may read. Check its name and revision, or export HF_TOKEN."
+        ) from None
+    except Exception:  # noqa: BLE001 (a login node may be offline, and the hub's client has many ways to say so)
+        return None
+    return str(folder), sum(each.size or 0 for each in files if each.rfilename.endswith(".safetensors"))
+
+
+def _free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(each for each in (path, *path.parents) if os.path.isdir(each))).free  # noqa: PTH112
+
+
+def _model_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    ready, folders, sizes = Models(run).ready(spec.recipe), {}, {}
+    for name, (source, revision) in spec.recipe.models.items():
+        try:
+            if found := _glimpse(ready.get(name, source), revision):
+                folders[name], sizes[name] = found
+        except BadInput as error:
+            yield f"{name}: {error}"
+    with contextlib.suppress(OSError):
+        yield from teacher_findings(spec.recipe, folders)
+    left = [update for update in spec.recipe.checkpoints if not run.checkpoint(update).exists()]
+    to_fetch = sum(sizes[name] for name, folder in folders.items() if not any(Path(folder).glob("*.safetensors")))
+    factor = 3 if adapter_for(spec.framework).runs_on_cpu else _CHECKPOINT_FACTOR
+    for what, path, needed in (
+        (f"{len(left)} checkpoints", run.path, len(left) * factor * sizes.get("base", 0)),
+        ("the models", Path(HF_HUB_CACHE), to_fetch),
+    ):
+        if needed > (free := _free_bytes(path)):
+            yield f"{path}: {what} need about {needed / 1e9:,.0f} GB, but {free / 1e9:,.0f} GB are free."
+
+
+def _slurm_findings(spec: Spec, run: RunFolder, has_plan: bool) -> Iterator[str]:
+    if spec.site.time_limit is None:
+        yield "time_limit: a cluster run needs one, since it bounds the cost. Add it to the site."
+    elif has_plan:
+        refused: dict[str, list[str]] = {}
+        for request in (*requests(spec, run).values(), STEERING):
+            if why := slurm.refusal(request, spec.site.slurm, Path("/")):
+                refused.setdefault(why, []).append(request.stage)
+        yield from (f"Slurm would refuse the job for {', '.join(stages)}: {why}" for why, stages in refused.items())
+
+
+def check(spec: Spec, run: RunFolder) -> Plan:
+    """The plan, with stand-in hosts, or else everything that stands in its way."""
+    findings, plan = [], None
+    try:
+        adapter_for(spec.framework).check_installed(spec)
+        Fleet.of(spec)
+        plan = preview(spec, run)
+    except BadInput as error:
+        findings.append(str(error))
+    checks = [recipe_findings(spec, plan), _path_findings(spec, run), _model_findings(spec, run)]
+    for each in checks + [_slurm_findings(spec, run, plan is not None)] * (not spec.layout.is_local):
+        try:
+            for finding in each:
+                findings.append(finding)
+        except BadInput as error:
+            findings.append(str(error))
+    if findings or plan is None:
+        unique = list(dict.fromkeys(findings))
+        raise BadInput(
+            unique[0] if len(unique) == 1 else "Nothing was started:\n" + "\n".join(f"- {each}" for each in unique)
+        )
+    return plan

@@ -1,0 +1,72 @@
+"""What each stage asks Slurm for, and the most that all of them can cost."""
+
+import dataclasses
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.errors import OpdError
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.slurm import Request
+from opd.shared.spec.fields import clock
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign.preview import conversion, stand_in_launch
+from opd.tools.campaign.spending import spent_usd, usd
+from opd.tools.evaluation.serving import Fleet
+
+STEERING = Request("next", seconds=900, cpus=1, memory_gb=2)
+"""The small job that follows each stage and submits the next."""
+
+
+def _gpus_of(plan: Plan) -> int:
+    return max((gpu + 1 for process in plan.processes for gpu in process.gpus or ()), default=0)
+
+
+def requests(spec: Spec, run: RunFolder) -> dict[str, Request]:
+    """The stages that this run can have, in order."""
+    site, layout, adapter = spec.site, spec.layout, adapter_for(spec.framework)
+    limit, whole_model = site.slurm.stage_time_limit, site.slurm.memory_gb_per_gpu * layout.gpus_per_node // 2
+    found = [Request("assets", limit)]
+    if plan := conversion(spec, run, adapter):
+        found.append(Request("convert", limit, gpus=_gpus_of(plan), memory_gb=whole_model))
+    found.append(Request("train", site.time_limit or 0, len(layout.nodes), layout.gpus_per_node, whole_nodes=True))
+    try:
+        way = adapter.export(spec, stand_in_launch(spec, run), spec.recipe.updates, run.path / "plan" / "weights")
+    except OpdError:  # the framework exports as it trains, or cannot say yet how
+        way = None
+    if isinstance(way, Plan):
+        found.append(Request("export", limit, gpus=_gpus_of(way), memory_gb=whole_model))
+    else:
+        found.append(Request("export", limit))
+    if spec.recipe.benchmark.enabled:
+        found.append(Request("benchmark", limit, gpus=Fleet.of(spec).gpus))
+    return {request.stage: request for request in [*found, Request("report", limit)]}
+
+
+def within_budget(request: Request, spec: Spec, run: RunFolder) -> Request | None:
+    """Slurm's own time limit backs the dollar cap, in case nothing of ours is left to enforce it."""
+    per_second = usd(spec, request.nodes * request.gpus, 1)
+    if spec.site.max_usd is None or not per_second:
+        return request
+    left_s = (spec.site.max_usd - (spent_usd(run, spec) or 0)) / per_second
+    return dataclasses.replace(request, seconds=min(request.seconds, left_s)) if left_s > 0 else None
+
+
+def cost_ceiling(spec: Spec, run: RunFolder) -> str:
+    site, layout = spec.site, spec.layout
+    if layout.gpu is None:
+        return "Cost: not priced, since the layout names no GPU (layout.gpu)."
+    if spec.usd_per_hour is None:
+        return f"Cost: unknown. Set gpus.{layout.gpu}.usd_per_hour in the site file."
+    rate = f"Cost: ${spec.usd_per_hour:,.2f} an hour for {layout.total_gpus} x {layout.gpu}"
+    if site.time_limit is None:
+        return f"{rate}, with no ceiling. Set time_limit in the site file."
+    attempt = spec.usd_per_hour * site.time_limit / 3600
+    text = f"{rate}; at most ${attempt:,.2f} for one training attempt of {clock(site.time_limit)}."
+    if layout.is_local:
+        return text
+    jobs = [usd(spec, each.nodes * each.gpus, each.seconds) or 0.0 for each in requests(spec, run).values()]
+    ceiling = sum(jobs) + site.slurm.max_resumes * max(jobs)
+    if site.max_usd is not None and site.max_usd < ceiling:
+        return f"{text}\nThe whole run stops at ${site.max_usd:,.2f} (max_usd)."
+    worst = f"With every stage and {site.slurm.max_resumes} resumes at their time limits: ${ceiling:,.2f}."
+    return f"{text}\n{worst} --budget sets a lower cap."

@@ -1,0 +1,200 @@
+"""Moves a run from one Slurm job to the next, from inside Slurm, so that a closed laptop changes nothing.
+
+Every stage's job is followed by a small `afterany` job that calls `advance`.
+"""
+
+import dataclasses
+import time
+from pathlib import Path
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.attempts import Attempt, Outcome
+from opd.shared.errors import OpdError
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime import ending, slurm
+from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
+from opd.shared.runtime.guard import log_tail
+from opd.shared.runtime.lock import locked
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign import jobs, sets, stages
+from opd.tools.campaign.assets import lacks_assets
+from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, jobs_folder
+from opd.tools.campaign.models import Models
+from opd.tools.campaign.resources import STEERING, requests, within_budget
+from opd.tools.evaluation.run_benchmarks import has_work
+
+_CAUSES = {
+    "TIMEOUT": "time_limit",
+    "PREEMPTED": "preempted",
+    "NODE_FAIL": "node_failure",
+    "BOOT_FAIL": "node_failure",
+    "OUT_OF_MEMORY": "host_oom",
+}
+_WORTH_RESUMING = ("time_limit", "preempted", "node_failure")
+
+
+def _has_work(stage: str, spec: Spec, run: RunFolder) -> bool:
+    match stage:
+        case "assets":
+            return lacks_assets(run, spec)
+        case "train":
+            return adapter_for(spec.framework).resume_point(run) < spec.recipe.updates
+        case "export":
+            return bool(stages.unexported(spec, run))
+        case "benchmark":
+            sets.borrow_benchmarks(run, spec)
+            return has_work(run, Models(run).ready(spec.recipe))
+    return True
+
+
+def _close(attempt: Attempt, job: slurm.Job | None, cause: str | None) -> None:
+    """Slurm knows why it ended a job, and when. The supervisors only knew that they were signalled, if that."""
+    outcome = attempt.outcome
+    if outcome is None:
+        ended_at = (job.ended_at if job else None) or attempt.last_seen
+        verdict = ending.first_verdict(ending.board_of(attempt)) or Outcome(status="stopped")
+        outcome = verdict.model_copy(update={"ended_at": ended_at})
+    if cause and (outcome.status == "stopped" or (outcome.status == "failed" and cause == "node_failure")):
+        reason = f"Slurm ended the job ({job.state if job else cause})."
+        outcome = Outcome(status="failed", cause=cause, reason=reason, ended_at=outcome.ended_at)
+    attempt.write_outcome(outcome)
+
+
+def _settle(run: RunFolder, ours: StageJob) -> Diagnosis | None:
+    """Why the job failed, or None if it finished its stage. A job that somebody cancelled has the cause `none`."""
+    job, log = slurm.job(ours.id), slurm.log_of(jobs_folder(run), ours.id)
+    attempts = [attempt for attempt in run.attempts() if attempt.start.job_id == ours.id]
+    if jobs.done_marker(run, ours.id).exists():
+        return None
+    logged = diagnose_logs([log] if log.exists() else [])
+    cause = _CAUSES.get(job.state) if job else None
+    cause = cause or (logged.cause if logged.cause in _WORTH_RESUMING and job is None else None)
+    for attempt in attempts[-1:]:
+        _close(attempt, job, cause)
+        if (found := diagnose_attempt(attempt)).cause != "none":
+            return found
+    if cause:
+        return diagnosis_of(cause, f"Slurm ended job {ours.id} ({job.state if job else cause}).")
+    if (job.state == "CANCELLED") if job else ("CANCELLED AT" in log_tail(log, 50)):
+        return diagnosis_of("none", f"Job {ours.id} was cancelled.")
+    return diagnosis_of(
+        "unknown" if logged.cause == "none" else logged.cause, *log_tail(log, 8).splitlines(), f"The log is {log}"
+    )
+
+
+def _refusal_to_resume(run: RunFolder, spec: Spec, chain: Chain, failure: Diagnosis) -> str | None:
+    if failure.cause not in _WORTH_RESUMING:
+        return ""
+    if chain.resumes >= spec.site.slurm.max_resumes:
+        return f"It was not resumed, since slurm.max_resumes is {spec.site.slurm.max_resumes}."
+    trained = run.attempts("train")[-1:] if failure.cause == "time_limit" and chain.jobs[-1].stage == "train" else []
+    if any(attempt.start.resumed_after >= adapter_for(spec.framework).resume_point(run) for attempt in trained):
+        return "It was not resumed: it reached no new checkpoint in that time, and would not the next time either."
+    return None
+
+
+def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
+    """Look at how the last job ended, and end the chain if it cannot go on."""
+    last = chain.jobs[-1]
+    failure, last.is_settled = _settle(run, last), True
+    chain.resumes += jobs.restarts(run, last.id)
+    if failure is None and last.stage == "train" and _has_work("train", spec, run):
+        failure = diagnosis_of("unknown", f"Training exited without a checkpoint of update {spec.recipe.updates}.")
+    if failure is None:
+        chain.finished_stages.append(last.stage)
+    elif failure.cause == "none" or cancel_marker(run).exists():
+        chain.state, chain.message = "cancelled", f"The {last.stage} job was cancelled. The same command resumes."
+    elif (refusal := _refusal_to_resume(run, spec, chain, failure)) is None:
+        chain.resumes += 1
+        chain.message = f"Resuming after {failure.cause} ({chain.resumes} of {spec.site.slurm.max_resumes})."
+    else:
+        chain.state, chain.message = "failed", f"The {last.stage} job failed.\n{failure}\n{refusal}".strip()
+
+
+def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
+    left = (each for each in requests(spec, run).values() if each.stage not in chain.finished_stages)
+    wanted = next((each for each in left if _has_work(each.stage, spec, run)), None)
+    if wanted is None:
+        chain.state, chain.message = "done", ""
+    elif (request := within_budget(wanted, spec, run)) is None:
+        chain.state, chain.message = (
+            "failed",
+            f"Nothing is left of max_usd for the {wanted.stage} job. Raise it to go on.",
+        )
+    else:
+        gpus = request.nodes * request.gpus
+        job_id = slurm.submit(
+            request, spec.site.slurm, jobs_folder(run), jobs.run_stage, str(run.path), request.stage, gpus
+        )
+        chain.jobs.append(StageJob(id=job_id, stage=request.stage, gpus=gpus))
+        chain.steering_job = None
+
+
+def _step(run: RunFolder, spec: Spec, chain: Chain) -> None:
+    if chain.jobs and not chain.jobs[-1].is_settled and not slurm.is_active(chain.jobs[-1].id):
+        _review(run, spec, chain)
+    is_idle = not chain.jobs or chain.jobs[-1].is_settled
+    if chain.state == "running" and cancel_marker(run).exists():
+        if is_idle:
+            chain.state, chain.message = "cancelled", "Cancelled. The same command resumes."
+        return
+    if chain.state == "running" and is_idle:
+        _submit_next(run, spec, chain)
+        chain.save(run)  # a job that is paid for is on record before anything else can go wrong
+    if chain.state == "running" and (chain.steering_job == slurm.own_job() or not slurm.is_active(chain.steering_job)):
+        request = dataclasses.replace(STEERING, after=chain.jobs[-1].id)
+        chain.steering_job = slurm.submit(request, spec.site.slurm, jobs_folder(run), advance, str(run.path))
+
+
+def advance(path: str) -> None:
+    """Safe to call at any time. When the run is over, its set goes on with the next member."""
+    run = RunFolder(Path(path))
+    with locked(jobs_folder(run), wait_s=300):
+        chain = Chain.of(run)
+        if chain.state not in ("new", "running"):
+            return
+        chain.state = "running"
+        try:
+            _step(run, run.read_spec(), chain)
+        except OpdError as error:
+            is_orphaned = bool(chain.jobs) and not chain.jobs[-1].is_settled
+            chain.state, chain.message = "running" if is_orphaned else "failed", str(error)
+        chain.save(run)
+    if chain.state != "running":
+        waiting = [each for each in sets.siblings(run) if Chain.of(each).state in ("new", "running")]
+        if waiting:
+            advance(str(waiting[0].path))
+        elif sets.siblings(run):
+            sets.compare(run.path.parent)
+
+
+def rearm(run: RunFolder) -> None:
+    """For `opd run` on a run that has no jobs in Slurm: every stage is looked at again, with its resumes renewed."""
+    with locked(jobs_folder(run), wait_s=60):
+        chain = Chain.of(run)
+        if chain.is_active():
+            return
+        for job in chain.jobs[-1:]:
+            if not job.is_settled:
+                _settle(run, job)
+                job.is_settled = True
+        cancel_marker(run).unlink(missing_ok=True)
+        Chain(jobs=chain.jobs).save(run)
+
+
+def cancel(runs: list[RunFolder]) -> list[str]:
+    """The ids of the jobs that were cancelled. Every marker comes first, or a set would go on with its next member."""
+    runs, cancelled = [run for run in runs if Chain.of(run).state in ("new", "running")], []
+    for run in runs:
+        cancel_marker(run).touch()
+    for run in runs:
+        with locked(jobs_folder(run), wait_s=300):  # a steering job may be in the middle of submitting
+            ids = [job for job in Chain.of(run).live_ids if slurm.is_active(job)]
+            if ids:
+                slurm.cancel(ids)
+        deadline = time.monotonic() + 120
+        while any(map(slurm.is_active, ids)) and time.monotonic() < deadline:
+            time.sleep(1)
+        advance(str(run.path))
+        cancelled += ids
+    return cancelled

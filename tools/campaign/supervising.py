@@ -1,0 +1,99 @@
+"""The supervisor's entry point for training. It hands the runtime the adapter's reader."""
+
+import time
+import traceback
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.attempts import Outcome
+from opd.shared.files import write_json
+from opd.shared.records import Update
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.guard import log_tail, supervise
+from opd.shared.runtime.node_checks import check_node
+from opd.shared.runtime.plan import Deviation, Placement
+from opd.shared.runtime.supervisor import Supervisor
+from opd.shared.runtime.watchdog import Watchdog
+from opd.tools.campaign.spending import spent_usd
+
+
+class TrainingWatch:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor, self.attempt = supervisor, supervisor.attempt
+        self.run = RunFolder(self.attempt.owner)
+        self.spec = spec = self.run.read_spec()
+        self.adapter = adapter_for(spec.framework)
+        self.watchdog = Watchdog(
+            spec,
+            started_at=self.attempt.start.started_at,
+            spent_before_usd=spent_usd(self.run, spec, before=self.attempt) or 0.0,
+            teachers_are_probed=any(each.teaches for each in supervisor.plan.processes),
+        )
+        self.updates: list[Update] = []
+        self.placements: list[Placement] = []
+        self.watched: set[str] = set()
+        self.versions = {each.name: each.pinned_version for each in supervisor.plan.processes if each.pinned_version}
+        self.next_read: float | None = None
+
+    def __call__(self) -> Outcome | None:
+        if self.next_read is None:
+            self.next_read = 0.0
+            return self._begin()
+        if (began := time.monotonic()) < self.next_read:
+            return None
+        try:
+            self._read()
+        except Exception:  # noqa: BLE001 (a fault in a reader must not cost the run; its deadlines still hold)
+            traceback.print_exc()
+        self.next_read = began + max(1.0, 30 * (time.monotonic() - began))
+        if self.supervisor.node != 0:
+            return None
+        return self.watchdog.check(time.time(), self.updates, self.supervisor.all_started)
+
+    def _begin(self) -> Outcome | None:
+        supervisor, layout = self.supervisor, self.spec.layout
+        supervisor.capture.watch_node(supervisor.node, self._gpu_roles)
+        if layout.is_local:
+            return None
+        gpus = (layout.gpus_per_node, str(layout.gpu))
+        cpu_will_do = self.adapter.runs_on_cpu and layout.device != "cuda"
+        return check_node(self.attempt, supervisor.board, supervisor.plan, supervisor.node, gpus, cpu_will_do)
+
+    def _gpu_roles(self) -> dict[int, str]:
+        me = self.supervisor.allocation.nodes[self.supervisor.node]
+        found = [each for each in self.placements if each.host in (me.address, me.name)]
+        planned = {gpu: process.role for process in self.supervisor.own for gpu in process.gpus or ()}
+        return planned | {gpu: each.role for each in found for gpu in each.gpus}
+
+    def _read(self) -> None:
+        path, before = self.attempt.path, self.placements
+        self.placements = self.adapter.placements(path)
+        if self.supervisor.node != 0:
+            return
+        self.updates = self.adapter.updates(path)
+        if self.placements != before:
+            write_json(
+                path / "placement.json", {"format_version": 1, "roles": [each.model_dump() for each in self.placements]}
+            )
+        for endpoint in self.adapter.endpoints(path):
+            if endpoint.name not in self.watched:
+                self.watched.add(endpoint.name)
+                self.supervisor.capture.watch(endpoint.name, endpoint.role, endpoint.metrics_url)
+        for name in self.versions.keys() & self.supervisor.reached:
+            self._compare_version(log_tail(self.attempt.log(name), 1).strip(), self.versions.pop(name))
+
+    def _compare_version(self, found: str, pin: str) -> None:
+        """Images float, so another version is a recorded deviation and not a failure."""
+        if found.startswith(pin) or (len(found) >= 7 and pin.startswith(found)):  # a commit may be abbreviated
+            return
+        reason = (
+            f"{self.spec.framework} reports version {found or 'nothing'}, where the adapter was checked against {pin}."
+        )
+        print(f"Warning: {reason}")
+        plan = self.run.read_plan() or self.supervisor.plan
+        self.run.write_plan(
+            plan.model_copy(update={"deviations": [*plan.deviations, Deviation(field="version", reason=reason)]})
+        )
+
+
+if __name__ == "__main__":
+    supervise(TrainingWatch)

@@ -1,0 +1,74 @@
+"""`opd status`, `opd logs`, `opd cancel` and `opd diagnose`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Runs = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or the folder of a set.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def status(
+    run: Runs,
+    once: Annotated[bool, typer.Option("--once", help="Print once, even on a terminal.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Stage, update, time left and dollars so far. On a terminal it stays live until the run is over."""
+    from opd.tools.campaign import sets
+    from opd.tools.campaign.status import follow, status_of
+    from opd.tools.report.terminal import console, say
+
+    runs = sets.runs_in(run)
+    found = follow(runs) if console.is_terminal and not (once or as_json) else [status_of(each) for each in runs]
+    say(json.dumps([dataclasses.asdict(each) for each in found], indent=2) if as_json else "\n".join(map(str, found)))
+
+
+def logs(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    process: Annotated[str | None, typer.Argument(help="One process, such as trainer. Default: all.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="An attempt's number. Default: the latest.")] = None,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=1, help="How many of the last lines.")] = 20,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing until the attempt ends.")] = False,
+) -> None:
+    """The end of each process's log."""
+    from opd.shared.run_folder import RunFolder
+    from opd.tools.campaign.logs import show_logs
+
+    show_logs(RunFolder.existing(run), process, attempt, lines, follow)
+
+
+def cancel(run: Runs) -> None:
+    """Stop a run and all that would follow it. Nothing is deleted, and the same `opd run` resumes."""
+    from opd.tools.campaign.cancelling import cancel_runs
+
+    cancel_runs(run)
+
+
+def diagnose(
+    path: Annotated[Path, typer.Argument(help="A run folder, an attempt's folder, a folder of logs, or one log.")],
+    as_json: Json = False,
+) -> None:
+    """The first cause of a failure, its evidence, and what to do about it."""
+    from opd.shared.attempts import Attempt
+    from opd.shared.errors import BadInput
+    from opd.shared.run_folder import RunFolder
+    from opd.shared.runtime.diagnosis import diagnose_attempt, diagnose_logs
+    from opd.tools.campaign.status import diagnose_run
+
+    path = path.expanduser()
+    if (path / "spec.json").exists():
+        found = diagnose_run(RunFolder.existing(path))
+    elif (path / "attempt.json").exists():
+        found = diagnose_attempt(Attempt(path))
+    elif (
+        files := [each for each in sorted(path.rglob("*")) if each.suffix in (".log", ".out", ".err")]
+        if path.is_dir()
+        else [path]
+    ):
+        found = diagnose_logs(files)
+    else:
+        raise BadInput(f"{path} is not a run folder, and holds no .log, .out or .err file.")
+    print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else found)
