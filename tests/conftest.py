@@ -8,6 +8,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from opd.tools import cli
+from support.cluster import started_cluster
 from support.commands import Result, opd
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -56,6 +57,13 @@ def mini_run(shared_tmp):
         if not (folder / "dashboard.png").exists():
             opd("run", "reference", "local", "--out", folder).succeeded()
     return folder
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Real Slurm with pretend GPUs, one cluster for each worker."""
+    with started_cluster() as running:
+        yield running
 
 
 @pytest.fixture

@@ -1,0 +1,62 @@
+"""A framework from another package, which starts in a moment and fails on demand. Its programs are toy_program.py."""
+
+import sys
+from pathlib import Path
+
+from opd.shared.adapter import Adapter
+from opd.shared.distill.journal import Journal
+from opd.shared.runtime.plan import Plan, Process
+
+PROGRAM = [sys.executable, "-S", str(Path(__file__).with_name("toy_program.py"))]
+
+
+class Toy(Adapter):
+    trainer = "train"
+
+    def plan(self, spec, launch):
+        servers = [
+            Process(
+                name=name,
+                role=name,
+                node=node,
+                gpus=(0, 1),
+                argv=[*PROGRAM, "serve", name, launch.hosts[node], str(port)],
+                ports=[port],
+                service=True,
+                ready_url=f"http://{launch.hosts[node]}:{port}/",
+                runtime="toy",
+            )
+            for name, node, port in (("policy", 1, launch.ports[0]), ("teacher", 2, launch.ports[1]))
+        ]
+        version = Process(name="version", role="setup", argv=["echo", "1.1"], pinned_version="1.0")
+        numbers = [str(launch.finished), str(spec.recipe.updates)]
+        argv = [*PROGRAM, self.trainer, *numbers, str(launch.run.path), *(each.ready_url for each in servers)]
+        trainer = Process(
+            name="trainer", role="trainer", argv=argv, after=["version", "policy", "teacher"], runtime="toy"
+        )
+        return Plan(processes=[version, *servers, trainer])
+
+    def convert(self, spec, launch):
+        target = launch.run.path / "converted"
+        step = Process(name="convert", role="trainer", gpus=(0, 1), argv=["touch", str(target)])
+        return (
+            Plan(processes=[step]) if spec.site.runtime("toy").settings.get("convert") and not target.exists() else None
+        )
+
+    def resume_point(self, run):
+        return max((int(path.suffix[1:]) for path in run.path.glob("saved.*")), default=0)
+
+    def export(self, spec, launch, update, target):
+        return Plan(
+            processes=[Process(name="export", role="trainer", argv=["cp", "-r", launch.models["base"], str(target)])]
+        )
+
+    def updates(self, attempt):
+        return Journal(attempt).updates()
+
+    def samples(self, attempt):
+        return iter(())
+
+
+class BrokenToy(Toy):
+    trainer = "run-out-of-memory"
