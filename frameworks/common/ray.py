@@ -25,6 +25,8 @@ _ENV = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DEDUP_LOGS": "0",  # it would fold lines that differ only in their numbers
     "RAY_COLOR_PREFIX": "0",
+    "RAY_enable_worker_prestart": "0",  # an idle worker for every core would take half of a node's ports
+    "RAY_prestart_worker_first_driver": "0",
     "OMP_NUM_THREADS": "16",  # Ray would give an actor one, which idles the GPUs while Adam runs on the CPU
 }
 

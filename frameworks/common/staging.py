@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opd.shared.adapter import Launch
+from opd.shared.errors import BadInput
 from opd.shared.runtime.plan import Process
 from opd.shared.spec.spec import Spec
 
@@ -41,6 +42,8 @@ def hook(owner: str, name: str) -> str:
 
 def hook_env(launch: Launch, *paths: str) -> dict[str, str]:
     """`paths` are the framework's own entries of PYTHONPATH."""
+    if ":" in str(launch.folder):
+        raise BadInput(f"{launch.run.path} cannot be on PYTHONPATH, since it has a colon. Choose another --out.")
     return {"PYTHONPATH": ":".join([str(launch.folder / FOLDER), *paths])}
 
 

@@ -81,6 +81,7 @@ def test_ray_has_its_slots_gpus_and_ports_of_its_own(layout, with_teachers):
     assert set(ports) <= set(launch.ports[FREE_PORTS:])
 
 
+@pytest.mark.slow
 def test_prompts_are_the_references_batches_with_the_tasks_in_turn(tmp_path):
     spec = spec_for("verl", "h100x3")
     run = prepared_run(spec, tmp_path)

@@ -1,0 +1,96 @@
+"""verl's plan: a Ray cluster on every GPU of the layout, and one driver, which starts all three roles in it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from opd.frameworks.common import staging
+from opd.frameworks.common.layouts import require_layout
+from opd.frameworks.common.ledger import Ledger
+from opd.frameworks.common.prompts import data_process
+from opd.frameworks.common.ray import ray_cluster
+from opd.frameworks.common.samples import recorded_samples
+from opd.frameworks.verl.checkpoints import last_saved, saved_folder
+from opd.frameworks.verl.hooks.records import ROLES
+from opd.frameworks.verl.overrides import overrides
+from opd.frameworks.verl.reader import METRICS, attempt_updates, read_updates
+from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle
+from opd.shared.adapter import Adapter, Launch
+from opd.shared.files import read_log
+from opd.shared.records import Sample, Update
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Endpoint, Placement, Plan
+from opd.shared.spec.spec import Spec
+
+PIN = "0.9.1"
+
+
+def _env(launch: Launch) -> dict[str, str]:
+    return staging.hook_env(launch) | {
+        "VERL_FILE_LOGGER_PATH": str(launch.folder / METRICS),  # every start empties it, so one for each attempt
+        "VERL_LOGGING_LEVEL": "WARN",  # at INFO, a faulty logging call ends any run without the hybrid engine
+        "HF_DATASETS_CACHE": str(launch.scratch / "datasets"),
+        "HF_HUB_OFFLINE": "1",
+        "VLLM_NO_USAGE_STATS": "1",
+    }
+
+
+def _roles(attempt: Path) -> Iterator[dict[str, Any]]:
+    return read_log(attempt / ROLES)
+
+
+class Verl(Adapter):
+    def plan(self, spec: Spec, launch: Launch) -> Plan:
+        require_layout(spec, obstacle)
+        recipe, ledger, env = spec.recipe, Ledger(spec), _env(launch)
+        map_recipe(ledger, launch)
+        arguments = overrides(ledger)
+
+        version = staging.version_process(spec, launch, PIN, package="verl")
+        batches = recipe.updates + recipe.max_policy_lag  # with those that are sent ahead of the last update
+        data = data_process(launch, "opd.frameworks.verl.data", launch.folder / PROMPTS, batches)
+        check = staging.check_process(spec, launch, staging.hook("verl", "check"), env)
+        ray = ray_cluster(spec, launch, spec.layout.slots(recipe), env, keeps_roles=False)
+        driver = staging.in_runtime(
+            spec,
+            "driver",
+            ["-m", "verl.trainer.main_ppo", *arguments],
+            role="driver",
+            env=ray.env,
+            after=[version.name, data.name, check.name, ray.ready],
+        )
+        return Plan(
+            processes=[version, data, check, *ray.processes, driver],
+            files=staging.hook_files("verl") | staging.check_files(arguments, ledger.expected),
+            settings=ledger.settings,
+            deviations=ledger.deviations,
+        )
+
+    def updates(self, attempt: Path) -> list[Update]:
+        return attempt_updates(attempt)
+
+    def read_logs(self, files: Sequence[Path]) -> list[Update]:
+        return read_updates(files)
+
+    def samples(self, attempt: Path) -> Iterator[Sample]:
+        """A batch is recorded as it is drawn, so the last one may never have been trained."""
+        finished = {update.update for update in self.updates(attempt)}
+        return (sample for sample in recorded_samples(attempt) if sample.update in finished)
+
+    def resume_point(self, run: RunFolder) -> int:
+        return max(last_saved(run), super().resume_point(run))
+
+    def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan:
+        merge = ["-m", "verl.model_merger", "merge", "--backend", "fsdp"]
+        merge += ["--local_dir", str(saved_folder(launch.run, update) / "actor"), "--target_dir", str(target)]
+        return Plan(processes=[staging.in_runtime(spec, "export", merge, role="export", env={"HF_HUB_OFFLINE": "1"})])
+
+    def endpoints(self, attempt: Path) -> list[Endpoint]:
+        return [
+            Endpoint(name=row["name"], role=row["role"], metrics_url=f"http://{row['host']}:{row['port']}/metrics")
+            for row in _roles(attempt)
+            if row["port"]
+        ]
+
+    def placements(self, attempt: Path) -> list[Placement]:
+        return [Placement(role=row["role"], host=row["host"], gpus=row["gpus"]) for row in _roles(attempt)]
