@@ -25,7 +25,8 @@ def parse_gpus(listing: str, visible: str | None) -> list[dict[str, Any]]:
     """The GPUs that we were given, in the order of `CUDA_VISIBLE_DEVICES`, which names them by index or by UUID."""
     lines = ([cell.strip() for cell in line.split(",", 5)] for line in listing.splitlines())
     rows = [cells for cells in lines if len(cells) == 6 and cells[0].isdigit()]
-    wanted = [row[0] for row in rows] if visible is None else [each.strip() for each in visible.split(",")]
+    named = enumerate(each.strip() for each in (visible or "").split(","))
+    wanted = {int(row[0]): row[0] for row in rows} if visible is None else dict(named)
     return [
         {
             "gpu": number,
@@ -34,7 +35,7 @@ def parse_gpus(listing: str, visible: str | None) -> list[dict[str, Any]]:
             "memory_gb": _number(memory, _MIB_IN_GB),
             "power_w": _number(power),
         }
-        for number, given in enumerate(wanted)
+        for number, given in wanted.items()
         for index, uuid, use, memory, power, name in rows
         if given == index or (given.startswith("GPU-") and uuid.startswith(given))
     ]

@@ -1,61 +1,68 @@
-"""What a role's servers did between two moments. Between two scrapes, a counter is taken to rise in a straight line."""
+"""What a role's servers did between two moments. If one of them is unknown for that time, so is their sum."""
 
-import re
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from opd.shared.engines.metric_names import Quantity
+from opd.shared.telemetry.server import Server
 
-from opd.shared.engines.metric_names import LATENCY_BUCKETS, Series
-from opd.shared.files import read_log
-
-
-class Server:
-    """One server's captured counters, with resets taken out."""
-
-    def __init__(self, path: Path) -> None:
-        rows = [row for row in read_log(path) if row.get("series")]
-        self.role: str | None = rows[0]["role"] if rows else None
-        self.times = np.array([row["t"] for row in rows])
-        self.totals: dict[str, np.ndarray] = {}
-        for series in {series for row in rows for series in row["series"]}:
-            values = np.array([row["series"].get(series, 0.0) for row in rows])  # a series appears at its first use
-            steps = np.diff(values, prepend=0.0)
-            self.totals[series] = np.cumsum(np.where(steps < 0, values, steps))
-
-    def increases(self, wanted: Sequence[Series], start: float, end: float) -> dict[str, float] | None:
-        """None when the scrapes do not reach to `end`. Before its first scrape, a server had served nothing of ours."""
-        if not len(self.times) or end > self.times[-1]:
-            return None
-        return {
-            series: float(np.diff(np.interp([start, end], self.times, totals))[0])
-            for series, totals in self.totals.items()
-            if any(each.matches(series) for each in wanted)
-        } or None
+_NOTHING = 1e-9
 
 
-class RoleWindows:
-    def __init__(self, captures: Path, role: str) -> None:
-        self.servers = [server for path in sorted(captures.glob("*.jsonl")) if (server := Server(path)).role == role]
+def bucket_quantile(quantile: float, counts: Mapping[float, float]) -> float | None:
+    """As Prometheus estimates it: linear within a bucket, and the top finite edge beyond the last."""
+    total = counts.get(math.inf, 0.0)
+    low, below = 0.0, 0.0
+    for high in sorted(counts) if total > _NOTHING else ():
+        if counts[high] >= quantile * total:
+            share = (quantile * total - below) / (counts[high] - below)
+            return low if high == math.inf else low + (high - low) * share
+        low, below = high, counts[high]
+    return None
 
-    def _increases(self, wanted: Sequence[Series], start: float, end: float) -> list[tuple[str, float]]:
-        found = [server.increases(wanted, start, end) for server in self.servers]
-        return [pair for each in found if each for pair in each.items()] if all(found) else []
 
-    def increase(self, wanted: Sequence[Series], start: float, end: float) -> float | None:
-        found = self._increases(wanted, start, end)
-        return sum(value for _, value in found) if found else None
+@dataclass(frozen=True)
+class Window:
+    servers: Sequence[Server]
+    """Empty when the window is unknown."""
+    start: float
+    end: float
+    coverage: float | None
+    """That of the server that was scraped least. None when the role has no captured server."""
 
-    def latency_quantile(self, quantile: float, start: float, end: float) -> float | None:
-        """As Prometheus estimates it: linear within a bucket, and the top finite edge beyond the last."""
-        counts: dict[float, float] = {}
-        for series, value in self._increases(LATENCY_BUCKETS, start, end):
-            if edge := re.search(r'\ble="([^"]+)"', series):
-                counts[float(edge[1])] = counts.get(float(edge[1]), 0.0) + value
-        rank = quantile * counts.get(np.inf, 0.0)
-        low, below = 0.0, 0.0
-        for high in sorted(counts) if rank > 0 else ():
-            if counts[high] >= rank:
-                return low if high == np.inf else low + (high - low) * (rank - below) / (counts[high] - below)
-            low, below = high, counts[high]
-        return None
+    def increase(self, quantity: Quantity) -> float | None:
+        found = [(server, server.increase(quantity, self.start, self.end)) for server in self.servers]
+        known = [value for _, value in found if value is not None]
+        is_whole = all(value is not None or server.adds_series_on_use for server, value in found)
+        return sum(known) if known and is_whole else None
+
+    def latency_quantiles(self, *quantiles: float) -> list[float | None]:
+        """Of the requests that ended in the window. Buckets with different edges are never added."""
+        found = [counts for server in self.servers if (counts := server.latency_counts(self.start, self.end))]
+        is_alike = bool(found) and all(counts.keys() == found[0].keys() for counts in found)
+        total = {edge: sum(counts[edge] for counts in found) for edge in found[0]} if is_alike else {}
+        return [bucket_quantile(quantile, total) for quantile in quantiles]
+
+    def mean(self, quantity: Quantity) -> float | None:
+        found = [server.mean(quantity, self.start, self.end) for server in self.servers]
+        return sum(filter(None, found)) + 0.0 if found and None not in found else None
+
+    def peak(self, quantity: Quantity) -> float | None:
+        found = (server.peak(quantity, self.start, self.end) for server in self.servers)
+        return max((value for value in found if value is not None), default=None)
+
+
+class Servers:
+    """Every server of one attempt."""
+
+    def __init__(self, captures: Path, began: float | None) -> None:
+        self.all = [Server(path, math.inf if began is None else began) for path in sorted(captures.glob("*.jsonl"))]
+
+    def window(self, role: str, start: float | None, end: float | None) -> Window:
+        own = [server for server in self.all if server.role == role]
+        if start is None or end is None or not own:
+            return Window([], 0.0, 0.0, None)
+        coverage = round(min(server.coverage(start, end) for server in own), 4)
+        return Window(own if all(server.knows(start, end) for server in own) else [], start, end, coverage)

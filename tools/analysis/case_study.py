@@ -1,81 +1,209 @@
-"""`case-study.json`: a run's numbers, made from its files alone."""
+"""`case-study.json` and `case-study.csv`: a run's numbers, made from its files alone."""
 
+import contextlib
+import csv
+import io
+import itertools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from opd import __version__
-from opd.frameworks.registry import adapter_for
-from opd.shared.files import read_json, write_json
-from opd.shared.run_folder import RunFolder, checkpoint_name
+from opd.shared.errors import BadInput, nearest, same_name
+from opd.shared.files import read_json, write_bytes, write_json
+from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
-from opd.tools.analysis.columns import Columns, median
-from opd.tools.analysis.history import stretches
+from opd.shared.telemetry.hardware import Hardware
+from opd.shared.telemetry.windows import Servers
+from opd.tools.analysis import formulas, reconcile, remarks, schema, scores
+from opd.tools.analysis.bottleneck import bottleneck
+from opd.tools.analysis.columns import Columns, Row, lengths
+from opd.tools.analysis.damage import UNREADABLE, Missing
+from opd.tools.analysis.formulas import known, median, ratio, total
+from opd.tools.analysis.history import History, Stretch
+from opd.tools.analysis.model_size import model_size
+from opd.tools.analysis.spending import spending
 
-FORMAT_VERSION = 1
+Study = dict[str, Any]
 
-
-def _total(rows: list[dict[str, Any]], column: str) -> float | None:
-    """Unknown as soon as one part is."""
-    values = [row[column] for row in rows]
-    return sum(values) if values and None not in values else None
-
-
-def _benchmarks(run: RunFolder, spec: Spec) -> dict[str, Any]:
-    names = [
-        "base",
-        *(f"teacher-{task}" for task in spec.recipe.teachers),
-        *map(checkpoint_name, run.exported_updates()),
-    ]
-    paths = {name: run.benchmarks / name / "summary.json" for name in names}
-    found = {name: read_json(path)["tasks"] for name, path in paths.items() if path.exists()}
-    if final := found.get(checkpoint_name(spec.recipe.updates)):
-        found["final"] = final
-    return found
+_STUDENT_CONFIG = "student-config.json"
 
 
-def _unknowns(spec: Spec) -> list[str]:
-    """Why columns are null, and which setting would fill them."""
-    if spec.gpu is None:
-        return ["Cost, MFU and per-GPU rates are null: the layout names no GPU. On a GPU, use --set layout.gpu=NAME."]
-    notes = []
-    if spec.usd_per_hour is None:
-        notes.append(f"Cost is null: set gpus.{spec.layout.gpu}.usd_per_hour in the site file.")
-    if spec.recipe.student.active_parameters is None:
-        notes.append("MFU is null: set student.active_parameters in the recipe.")
-    return notes
+@dataclass(frozen=True)
+class Assumptions:
+    """What the reader may choose after the run."""
+
+    prices: Mapping[str, float] = field(default_factory=dict)
+    """$ per GPU-hour, by GPU, in place of the site's."""
+    targets: Mapping[str | None, float] = field(default_factory=dict)
+    """The score to reach, by task. None stands for every trained task."""
+
+    def targets_of(self, tasks: list[str], trained: list[str]) -> dict[str, float]:
+        every = dict.fromkeys(trained, self.targets[None]) if None in self.targets else {}
+        return every | {task: self.targets[task] for task in tasks if task in self.targets}
 
 
-def build_case_study(run: RunFolder) -> dict[str, Any]:
+def priced_spec(run: RunFolder, prices: Mapping[str, float]) -> Spec:
     spec = run.read_spec()
-    adapter = adapter_for(spec.framework)
-    columns = Columns(run, spec, adapter)
-    rows = [row for stretch in stretches(run, adapter) for row in columns.rows(stretch)]
-    cost, tokens = _total(rows, "cost_usd"), _total(rows, "train_tokens")
-    plan = run.read_plan()
-    meta = {
-        "format_version": FORMAT_VERSION,
-        "opd_bench": __version__,
-        "name": run.path.name,
-        "framework": spec.framework,
-        "layout": spec.layout.name,
-        "recipe": spec.recipe.model_dump(mode="json"),
-        "recipe_changes": run.recipe_changes(),
-        "deviations": [each.model_dump() for each in plan.deviations] if plan else [],
-        "gpu": {"name": spec.layout.gpu, **spec.gpu.model_dump()} if spec.gpu else None,
-        "gpus": {"total": spec.layout.total_gpus, **columns.gpus},
-        "notes": _unknowns(spec),
-    }
-    summary = {
-        "updates": len(rows),
-        "median_update_s": median(row["step_s"] for row in rows if row["update"] >= 2),
-        "train_tokens": tokens,
-        "cost_usd": cost,
-        "usd_per_million_tokens": cost / tokens * 1e6 if cost is not None and tokens else None,
-        "benchmarks": _benchmarks(run, spec),
-    }
-    return {"meta": meta, "updates": rows, "summary": summary}
+    name, gpus = spec.layout.gpu, spec.site.gpus
+    if name is not None and name not in gpus:
+        raise BadInput(f"{run.spec_path}: layout.gpu: unknown GPU {name!r}, so it has no peak. {nearest(name, gpus)}")
+    if name is None or (given := same_name(name, prices)) is None:
+        return spec
+    gpu = gpus[name].model_copy(update={"usd_per_hour": prices[given]})
+    return spec.model_copy(update={"site": spec.site.model_copy(update={"gpus": gpus | {name: gpu}})})
 
 
-def write_case_study(run: RunFolder) -> dict[str, Any]:
-    study = build_case_study(run)
+def _student_config(run: RunFolder) -> dict[str, Any] | None:
+    """From the model while it is there, and on another machine from the copy that the run keeps."""
+    places = [run.path / _STUDENT_CONFIG, *sorted(run.checkpoints.glob("update-*/config.json"))]
+    with contextlib.suppress(*UNREADABLE):
+        places.insert(0, run.path / read_json(run.path / "models.json")["models"]["base"]["path"] / "config.json")
+    for path in places:
+        with contextlib.suppress(*UNREADABLE):
+            return dict(read_json(path))
+    return None
+
+
+def steady(rows: list[Row]) -> list[Row]:
+    """Without each attempt's first update."""
+    return [row for before, row in itertools.pairwise(rows) if before["attempt"] == row["attempt"]]
+
+
+class _Analysis:
+    def __init__(self, run: RunFolder, assumed: Assumptions) -> None:
+        self.run, self.assumed, self.missing = run, assumed, Missing(run.path)
+        self.spec = spec = priced_spec(run, assumed.prices)
+        self.history = History(run, spec.framework, self.missing)
+        self.columns = Columns(run, spec, model_size(_student_config(run) or {}), self.missing)
+        self.rows: list[Row] = []
+        self.checks: list[schema.Check] = []
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.trained = [stretch for stretch in self.history.stretches if stretch.spans]
+        for stretch in self.trained:
+            self._add(stretch)
+        self.benchmarks = scores.read_benchmarks(run, spec.recipe, self.history.source, self.missing)
+
+    def _add(self, stretch: Stretch) -> None:
+        spec, captures = self.spec, stretch.attempt.captures
+
+        def captured(folder: Path) -> tuple[Servers, Hardware]:
+            return Servers(folder, stretch.began), Hardware(folder, spec.layout.total_gpus, not spec.layout.is_local)
+
+        found = self.missing.read(f"The captures of attempt {stretch.name}", lambda: captured(captures))
+        servers, hardware = found or captured(Path(os.devnull))
+        batches = []
+        for span, samples in self.history.with_samples(stretch):
+            row, sizes = self.columns.row(span, samples, servers, hardware), lengths(samples)
+            tokens = sum(sizes) if len(sizes) == row["samples"] else None
+            batches.append(reconcile.Batch(row | {"attempt": stretch.name}, tokens, max(sizes, default=0)))
+        rows = [batch.row for batch in batches]
+        self.rows += rows
+        self.checks += reconcile.checks(stretch, batches, servers, spec)
+        self.notes += remarks.about_servers(rows, servers)
+        self.warnings += remarks.contradictions(rows, hardware, spec)
+
+    def _sum(self, column: str) -> float | None:
+        return total(row.get(column) for row in self.rows)
+
+    def _targets(self) -> dict[str, schema.Target]:
+        tasks, trained = list(self.spec.recipe.tasks), list(self.spec.recipe.teachers)
+        wanted = scores.default_targets(self.benchmarks, trained) | self.assumed.targets_of(tasks, trained)
+        return {task: scores.reach(self.benchmarks, self.rows, task, score) for task, score in wanted.items()}
+
+    def summary(self) -> dict[str, Any]:
+        rows, cost, tokens = self.rows, self._sum("cost_usd"), self._sum("train_tokens")
+        priced = [row for row in steady(rows) if row["cost_usd"] is not None and row["train_tokens"]]
+        whole, split = spending(self.run.path, self.spec, self.history.stretches, self.missing)
+        batches = sum(row["samples"] or self.columns.batch for row in rows)
+        return {
+            "updates": len(rows),
+            "median_update_s": median(row["step_s"] for row in rows if row["update"] >= 2),
+            "train_tokens": tokens,
+            "cost_usd": cost,
+            "usd_per_update": ratio(cost, len(rows)),
+            "usd_per_million_tokens": ratio(cost, tokens, 1e6),
+            "steady_usd_per_million_tokens": ratio(
+                total(row["cost_usd"] for row in priced), total(row["train_tokens"] for row in priced), 1e6
+            ),
+            "total": whole,
+            "split": split,
+            "trained_token_share": reconcile.trained_token_share(self.checks, len(self.trained)),
+            "filtered_ratio": formulas.filtered_ratio(self._sum("filtered"), batches),
+            "median_mfu": median(row["mfu"] for row in rows if row["update"] >= 2),
+            "max_lag": max(known(row["max_lag"] for row in rows), default=None),
+            "energy_kwh": self._sum("energy_kwh"),
+            "targets": self._targets(),
+            "bottleneck": bottleneck(rows, self.trained, self.spec),
+            "reconciliation": self.checks,
+            "benchmarks": self.benchmarks,
+        }
+
+    def meta(self) -> dict[str, Any]:
+        spec, source, is_hosted = self.spec, self.history.source, self.spec.layout.hosted is not None
+        plan = None if source else self.missing.read("The plan", self.run.read_plan)
+        unfinished = remarks.unfinished(self.rows, self.history, self.benchmarks, spec)
+        unknowns = remarks.unknowns(self.rows, spec, bool(source), self.columns.model is not None)
+        is_estimate = any(span.update.cost_usd is not None for each in self.trained for span in each.spans)
+        return {
+            "opd_bench": __version__,
+            "name": self.run.path.resolve().name.encode(errors="replace").decode(),
+            "framework": source.framework if source else spec.framework,
+            "layout": spec.layout.name,
+            "hosted": is_hosted,
+            "imported": {"files": source.files, "credit": source.credit} if source else None,
+            "recipe": spec.recipe.model_dump(mode="json"),
+            "recipe_changes": self.run.recipe_changes(),
+            "deviations": [each.model_dump() for each in plan.deviations] if plan else [],
+            "gpu": {"name": spec.layout.gpu, **spec.gpu.model_dump()} if spec.gpu else None,
+            "gpus": {"total": spec.layout.total_gpus, **self.columns.gpus},
+            "active_parameters": self.columns.active_parameters,
+            "cost_is_estimate": is_hosted or is_estimate,
+            "missing": [*self.missing.said, *unfinished],
+            "warnings": [
+                *(reconcile.disagreement(check) for check in self.checks if not check.agrees),
+                *dict.fromkeys(self.warnings),
+            ],
+            "notes": [*unknowns, *dict.fromkeys(self.notes)],
+        }
+
+
+def build_case_study(run: RunFolder, assumed: Assumptions | None = None) -> Study:
+    analysis = _Analysis(run, assumed or Assumptions())
+    summary = analysis.summary()  # first: it may find more that is missing
+    try:
+        study = schema.CaseStudy.model_validate({"meta": analysis.meta(), "updates": analysis.rows, "summary": summary})
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        where = ".".join(map(str, error["loc"]))
+        raise BadInput(f"{run.path}: its records give {where} = {error['input']!r:.60}: {error['msg']}.") from None
+    return study.model_dump(mode="json")
+
+
+def _write_csv(rows: list[Row], path: Path) -> None:
+    """A column by task or role becomes several, such as `train_score.caesar_cipher`. Null is an empty cell."""
+    columns: list[tuple[str, str | None]] = []
+    for name in schema.Row.model_fields:
+        keys = dict.fromkeys(key for row in rows if isinstance(row[name], dict) for key in row[name])
+        columns += [(name, key) for key in keys or [None]]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(name if key is None else f"{name}.{key}" for name, key in columns)
+    writer.writerows(
+        [row[name] if key is None else (row[name] or {}).get(key) for name, key in columns] for row in rows
+    )
+    write_bytes(path, text.getvalue().encode())
+
+
+def write_case_study(run: RunFolder, assumed: Assumptions | None = None) -> Study:
+    study = build_case_study(run, assumed)
     write_json(run.case_study, study)
+    _write_csv(study["updates"], run.case_study.with_suffix(".csv"))
+    if config := _student_config(run):
+        write_json(run.path / _STUDENT_CONFIG, config)
     return study

@@ -2,90 +2,150 @@
 
 import dataclasses
 import functools
-import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from typing import Any
 
-from opd.shared.adapter import Adapter
 from opd.shared.engines import metric_names as names
+from opd.shared.errors import BadInput
 from opd.shared.records import Sample
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import Problem
 from opd.shared.tasks.scorer import score
-from opd.shared.telemetry.windows import RoleWindows
+from opd.shared.telemetry.hardware import Hardware
+from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis import formulas
-from opd.tools.analysis.history import Span, Stretch
+from opd.tools.analysis.damage import Missing
+from opd.tools.analysis.formulas import known, mean, median, per_gpu_second
+from opd.tools.analysis.history import Span
+from opd.tools.analysis.model_size import ModelSize
+
+Row = dict[str, Any]
 
 
-def median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.median(known) if known else None
+def lengths(samples: list[Sample]) -> list[int]:
+    """Prompt plus response. Empty unless every sample's is known."""
+    found = [formulas.total([each.prompt_tokens, each.response_tokens]) for each in samples]
+    return [] if None in found else [int(each) for each in known(found)]
 
 
-def _share(flags: list[bool] | list[int]) -> float | None:
-    return sum(flags) / len(flags) if flags else None
+def refuse_impossible_mfu(row: Row, spec: Spec, active_parameters: float | None) -> None:
+    for column in ("mfu", "mfu_with_attention", "teacher_mfu"):
+        if spec.gpu and (row.get(column) or 0) > 1:
+            raise BadInput(
+                f"Update {row['update']} would have {column} = {row[column]:.3g}, more than a GPU can do. One of these "
+                f"is wrong: the GPU ({spec.layout.gpu}, {spec.gpu.peak_tflops:g} TFLOPS), the layout "
+                f"({spec.layout.name}), student.active_parameters ({active_parameters:.3g}), or the units of train_s "
+                "(seconds) and train_tokens. Give the right ones to `opd import`, or mend the run's spec.json."
+            )
 
 
 class Columns:
-    def __init__(self, run: RunFolder, spec: Spec, adapter: Adapter) -> None:
-        self.run, self.spec, self.adapter = run, spec, adapter
+    def __init__(self, run: RunFolder, spec: Spec, model: ModelSize | None, missing: Missing) -> None:
+        self.run, self.spec, self.model, self.missing = run, spec, model, missing
         self.gpus = {role: spec.role_gpus(role) for role in ("trainer", "policy", "teacher")}
+        self.active_parameters = spec.recipe.student.active_parameters or (model.active_parameters if model else None)
+        self.batch = spec.recipe.batch_prompts * spec.recipe.samples_per_prompt
 
     @functools.cached_property
     def _problems(self) -> dict[str | None, Problem]:
-        return {
-            each.problem_id: each for task in self.run.data.manifest() for each in self.run.data.read(task, "train")
-        }
+        data = self.run.data
+        found = self.missing.read(
+            "The problems behind train_score",
+            lambda: [each for task in data.manifest() for each in data.read(task, "train")],
+        )
+        return {each.problem_id: each for each in found or ()}
 
-    def rows(self, stretch: Stretch) -> Iterator[dict[str, Any]]:
-        policy, teachers = (RoleWindows(stretch.attempt.captures, role) for role in ("policy", "teacher"))
-        for span, samples in stretch.with_samples(self.adapter):
-            row = {**dataclasses.asdict(span.update), "attempt": stretch.attempt.path.name}
-            yield row | self._training(span) | self._batch(samples) | self._servers(span, policy, teachers)
+    def row(self, span: Span, samples: list[Sample], servers: Servers, hardware: Hardware) -> Row:
+        row = dataclasses.asdict(span.update) | self._training(span, samples) | self._batch(span, samples)
+        row |= self._policy(span, servers) | self._teachers(span, servers) | _hardware(span, hardware) | span.given
+        refuse_impossible_mfu(row, self.spec, self.active_parameters)
+        return row
 
-    def _training(self, span: Span) -> dict[str, Any]:
-        update, spec = span.update, self.spec
-        rate = formulas.per_gpu_second(update.train_tokens, update.train_s, self.gpus["trainer"])
+    def _training(self, span: Span, samples: list[Sample]) -> Row:
+        update, spec, window_s = span.update, self.spec, span.seconds
+        sizes = lengths(samples)
+        tokens = update.train_tokens
+        if tokens is None and len(sizes) == (update.samples or self.batch):
+            tokens = sum(sizes)
+        rate = per_gpu_second(tokens, update.train_s, self.gpus["trainer"])
+        mfu = formulas.mfu(rate, self.active_parameters, spec.gpu)
+        priced = formulas.cost_usd(window_s, spec.usd_per_hour)
         return {
-            "window_s": span.seconds,
+            "window_s": window_s,
+            "train_tokens": tokens,
             "train_tok_s_gpu": rate,
-            "mfu": formulas.mfu(rate, spec.recipe.student.active_parameters, spec.gpu),
-            "filtered_ratio": formulas.filtered_ratio(update.filtered, update.samples),
-            "effective_tok_s_gpu_policy": formulas.per_gpu_second(
-                update.train_tokens, span.seconds, self.gpus["policy"]
-            ),
-            "cost_usd": formulas.cost_usd(span.seconds, spec.usd_per_hour),
+            "mfu": mfu,
+            "mfu_with_attention": formulas.total([mfu, formulas.attention_mfu(rate, sizes, self.model, spec.gpu)]),
+            "filtered_ratio": formulas.filtered_ratio(update.filtered, update.samples or self.batch),
+            "effective_tok_s_gpu_policy": per_gpu_second(tokens, window_s, self.gpus["policy"]),
+            "cost_usd": priced if update.cost_usd is None else update.cost_usd,
         }
 
-    def _batch(self, samples: list[Sample]) -> dict[str, Any]:
+    def _batch(self, span: Span, samples: list[Sample]) -> Row:
         scores = defaultdict(list)
         for sample in samples:
             if sample.response is not None and (problem := self._problems.get(sample.problem_id)):
                 scores[sample.task].append(score(problem, sample.response, self.spec.recipe.sampling.thinking))
+        responses, lags = [sample.response_tokens for sample in samples], known(sample.lag for sample in samples)
+        p50, p90, p99 = formulas.percentiles(responses, 50, 90, 99)
+        count = span.update.samples or len(samples) or None
         return {
+            "samples": count,
+            "response_tokens": formulas.total(responses) if len(samples) == count else None,
             "prompt_p50": median(sample.prompt_tokens for sample in samples),
-            "response_p50": median(sample.response_tokens for sample in samples),
-            "truncated": _share([sample.status == "length" for sample in samples if sample.status]),
-            "max_lag": max((sample.lag for sample in samples if sample.lag is not None), default=None),
-            "train_score": {task: _share(each) for task, each in scores.items()} or None,
+            "response_p50": p50,
+            "response_p90": p90,
+            "response_p99": p99,
+            "truncated": mean(sample.status == "length" for sample in samples if sample.status),
+            "mean_lag": mean(lags),
+            "max_lag": max(lags, default=None),
+            "train_score": {task: mean(each) for task, each in sorted(scores.items())} or None,
         }
 
-    def _servers(self, span: Span, policy: RoleWindows, teachers: RoleWindows) -> dict[str, Any]:
-        window = (span.start or 0.0, span.update.ended_at or float("inf"))
-        scored = teachers.increase(names.COMPUTED_PROMPT_TOKENS, *window)
-        scoring_rate = formulas.per_gpu_second(scored, span.seconds, self.gpus["teacher"])
-        generated = policy.increase(names.GENERATED_TOKENS, *window)
+    def _policy(self, span: Span, servers: Servers) -> Row:
+        window = servers.window("policy", span.start, span.update.ended_at)
+        generated = window.increase(names.GENERATED_TOKENS)
+        p50, p90, p99 = window.latency_quantiles(0.5, 0.9, 0.99)
         return {
-            "rollout_e2e_p50_s": policy.latency_quantile(0.5, *window),
-            "rollout_requests": policy.increase(names.FINISHED_REQUESTS, *window),
+            "rollout_coverage": window.coverage,
+            "rollout_requests": window.increase(names.FINISHED_REQUESTS),
             "rollout_tokens": generated,
-            "rollout_tok_s_gpu": formulas.per_gpu_second(generated, span.seconds, self.gpus["policy"]),
-            "teacher_p50_s": teachers.latency_quantile(0.5, *window),
-            "teacher_tokens": scored,
-            "teacher_tok_s_gpu": scoring_rate,
-            "teacher_mfu": formulas.mfu(
-                scoring_rate, self.spec.recipe.student.active_parameters, self.spec.gpu, flops=2
-            ),
+            "rollout_tok_s_gpu": per_gpu_second(generated, span.seconds, self.gpus["policy"]),
+            "rollout_e2e_p50_s": p50,
+            "rollout_e2e_p90_s": p90,
+            "rollout_e2e_p99_s": p99,
+            "rollout_running": window.mean(names.RUNNING),
+            "rollout_waiting": window.mean(names.WAITING),
+            "rollout_kv_peak": window.peak(names.KV_USE),
         }
+
+    def _teachers(self, span: Span, servers: Servers) -> Row:
+        window = servers.window("teacher", span.start, span.update.ended_at)
+        computed = window.increase(names.COMPUTED_PROMPT_TOKENS)
+        rate = per_gpu_second(computed, span.seconds, self.gpus["teacher"])
+        p50, p90, p99 = window.latency_quantiles(0.5, 0.9, 0.99)
+        return {
+            "teacher_coverage": window.coverage,
+            "teacher_tokens": computed,
+            "teacher_tok_s_gpu": rate,
+            "teacher_mfu": formulas.mfu(rate, self.active_parameters, self.spec.gpu, flops=2),
+            "teacher_p50_s": p50,
+            "teacher_p90_s": p90,
+            "teacher_p99_s": p99,
+            "teacher_waiting": window.mean(names.WAITING),
+        }
+
+
+def _hardware(span: Span, hardware: Hardware) -> Row:
+    start, end = span.start, span.update.ended_at
+    if start is None or end is None:
+        return {}
+    return {
+        "gpu_coverage": hardware.coverage(start, end),
+        "gpu_use": hardware.mean_by_role("use", start, end),
+        "gpu_memory_gb": hardware.peak_by_role("memory_gb", start, end),
+        "gpu_power_w": hardware.mean_by_role("power_w", start, end),
+        "energy_kwh": hardware.energy_kwh(start, end),
+        "host_memory_gb": hardware.host_memory_gb(start, end),
+    }

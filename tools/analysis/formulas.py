@@ -1,6 +1,38 @@
 """The definitions. Each gives None when something that it needs is unknown."""
 
+import statistics
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
 from opd.shared.spec.site import Gpu
+from opd.tools.analysis.model_size import ModelSize
+
+
+def known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def median(values: Iterable[float | None]) -> float | None:
+    return statistics.median(found) if (found := known(values)) else None
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    return sum(found) / len(found) if (found := known(values)) else None
+
+
+def percentiles(values: Iterable[float | None], *points: int) -> list[float | None]:
+    return list(np.percentile(found, points).tolist()) if (found := known(values)) else [None] * len(points)
+
+
+def total(values: Iterable[float | None]) -> float | None:
+    """Unknown as soon as one part is."""
+    parts = list(values)
+    return sum(known(parts)) if parts and None not in parts else None
+
+
+def ratio(part: float | None, whole: float | None, scale: float = 1) -> float | None:
+    return part / whole * scale if part is not None and whole else None
 
 
 def per_gpu_second(tokens: float | None, seconds: float | None, gpus: int) -> float | None:
@@ -16,9 +48,18 @@ def mfu(
     return flops * active_parameters * tokens_per_gpu_second / gpu.peak_flops
 
 
+def attention_mfu(
+    tokens_per_gpu_second: float | None, lengths: Sequence[int], model: ModelSize | None, gpu: Gpu | None
+) -> float | None:
+    """Share of peak compute spent on causal attention, which grows with the square of each sample's length."""
+    if tokens_per_gpu_second is None or model is None or gpu is None or not sum(lengths):
+        return None
+    return sum(map(model.attention_flops, lengths)) / sum(lengths) * tokens_per_gpu_second / gpu.peak_flops
+
+
 def cost_usd(seconds: float | None, usd_per_hour: float | None) -> float | None:
     return None if seconds is None or usd_per_hour is None else seconds * usd_per_hour / 3600
 
 
-def filtered_ratio(filtered: int | None, trained: int | None) -> float | None:
+def filtered_ratio(filtered: float | None, trained: float | None) -> float | None:
     return None if filtered is None or not trained else filtered / (filtered + trained)

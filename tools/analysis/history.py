@@ -1,13 +1,20 @@
-"""Which updates led to the run's final weights, over all its attempts."""
+"""A run's attempts, and which of their updates led to its final weights."""
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Adapter
-from opd.shared.attempts import Attempt
+from opd.shared.attempts import Attempt, Outcome, Start, attempts_in
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
+from opd.tools.analysis import imported
+from opd.tools.analysis.damage import UNREADABLE, Missing, without_damaged_lines
 
 
 @dataclass(frozen=True)
@@ -16,38 +23,108 @@ class Span:
 
     update: Update
     start: float | None
+    given: dict[str, Any] = field(default_factory=dict)
+    """Further columns that an imported table holds."""
 
     @property
     def seconds(self) -> float | None:
+        if self.update.window_s is not None:
+            return self.update.window_s
         end = self.update.ended_at
-        return None if end is None or self.start is None else end - self.start
+        return None if end is None or self.start is None or end < self.start else end - self.start
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The updates of one attempt that no later attempt did again."""
+    """One attempt of any stage, with those of its updates that no later attempt did again."""
 
     attempt: Attempt
-    spans: list[Span]
+    start: Start | None
+    outcome: Outcome | None
+    spans: list[Span] = field(default_factory=list)
+    last_update_at: float | None = None
+    """Whether or not that update was kept."""
 
-    def with_samples(self, adapter: Adapter) -> Iterator[tuple[Span, list[Sample]]]:
+    @property
+    def name(self) -> str:
+        return self.attempt.path.name
+
+    @property
+    def stage(self) -> str:
+        return self.name.partition("-")[2]
+
+    @property
+    def began(self) -> float | None:
+        return self.start.started_at if self.start and self.stage != imported.STAGE else None
+
+
+def _spans(updates: list[Update], began: float | None, resumed_after: int) -> Iterator[Span]:
+    """After an update whose record is lost, the next window's start is unknown."""
+    number, start = resumed_after, began
+    for update in updates:
+        yield Span(update, start if update.update == number + 1 else None)
+        number, start = update.update, update.ended_at
+
+
+class History:
+    def __init__(self, run: RunFolder, framework: str, missing: Missing) -> None:
+        self._framework, self._missing = framework, missing
+        attempts = attempts_in(run.path)
+        imports = [each for each in attempts if each.path.name.endswith(f"-{imported.STAGE}")]
+        trains = [each for each in attempts if each.path.name.endswith("-train")]
+        self.source = imported.read(imports[-1]) if imports and not trains else None
+        self.stretches: list[Stretch] = []
+        redone_after = float("inf")
+        for attempt in reversed([each for each in attempts if each not in imports]):
+            start = self._stored(attempt, "start")
+            updates = self._updates(attempt.path) if attempt in trains else []
+            after = start.resumed_after if start else updates[0].update - 1 if updates else None
+            spans = _spans(updates, start.started_at if start else None, after or 0)
+            kept = [span for span in spans if span.update.update <= redone_after]
+            last = max((each.ended_at for each in updates if each.ended_at is not None), default=None)
+            self.stretches.insert(0, Stretch(attempt, start, self._stored(attempt, "outcome"), kept, last))
+            if attempt in trains and after is not None:
+                redone_after = min(redone_after, after)
+        if self.source:
+            pairs = zip(_spans(self.source.updates, None, 0), self.source.further_columns, strict=True)
+            spans = (Span(span.update, span.start, given) for span, given in pairs)
+            self.stretches = [Stretch(imports[-1], None, None, list(spans))]
+
+    @functools.cached_property
+    def _adapter(self) -> Adapter:
+        return adapter_for(self._framework)
+
+    def _stored(self, attempt: Attempt, part: str) -> Any:
+        return self._missing.read(f"The {part} of attempt {attempt.path.name}", lambda: getattr(attempt, part))
+
+    def _updates(self, attempt: Path) -> list[Update]:
+        read: Callable[[Path], list[Update]] = self._adapter.updates
+        what = f"The updates of attempt {attempt.name}"
+        if (found := self._missing.read(what, lambda: read(attempt))) is not None:
+            return found
+        with without_damaged_lines(attempt) as view:
+            try:
+                return read(view)
+            except UNREADABLE:
+                return []
+
+    def _samples(self, attempt: Path) -> Iterator[Sample]:
+        given = 0
+        try:
+            for sample in self._adapter.samples(attempt):
+                given += 1
+                yield sample
+        except UNREADABLE as error:
+            self._missing.add_error(f"The samples of attempt {attempt.name}", error)
+            with without_damaged_lines(attempt) as view, contextlib.suppress(*UNREADABLE):
+                yield from itertools.islice(self._adapter.samples(view), given, None)
+
+    def with_samples(self, stretch: Stretch) -> Iterator[tuple[Span, list[Sample]]]:
         """Only one update's samples are in memory at a time."""
-        groups = itertools.groupby(adapter.samples(self.attempt.path), lambda sample: sample.update)
+        samples = () if self.source else self._samples(stretch.attempt.path)
+        groups = itertools.groupby(samples, lambda sample: sample.update)
         group = next(groups, None)
-        for span in self.spans:
+        for span in stretch.spans:
             while group and group[0] < span.update.update:
                 group = next(groups, None)
             yield span, list(group[1]) if group and group[0] == span.update.update else []
-
-
-def stretches(run: RunFolder, adapter: Adapter) -> list[Stretch]:
-    attempts, found = run.attempts("train"), []
-    for index, attempt in enumerate(attempts):
-        redone_after = min((later.start.resumed_after for later in attempts[index + 1 :]), default=None)
-        updates = adapter.updates(attempt.path)
-        starts = [attempt.start.started_at, *(update.ended_at for update in updates)]
-        spans = [Span(update, start) for update, start in zip(updates, starts, strict=False)]
-        found.append(
-            Stretch(attempt, [each for each in spans if redone_after is None or each.update.update <= redone_after])
-        )
-    return found

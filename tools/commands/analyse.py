@@ -1,31 +1,147 @@
-"""`opd case-study` and `opd plot`."""
+"""`opd case-study`, `opd plot`, `opd compare` and `opd import`."""
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opd.shared.errors import BadInput, choose, same_name
 from opd.tools.commands import options
 
+if TYPE_CHECKING:
+    from opd.shared.run_folder import RunFolder
+    from opd.tools.analysis.case_study import Assumptions
 
-def case_study(run: options.Run) -> None:
-    """Write RUN/case-study.json from the run's records. Works on a run in progress."""
+Prices = Annotated[
+    list[str] | None,
+    typer.Option("--price", metavar="GPU=USD", help="$ per GPU-hour, in place of the site's. Repeatable."),
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target",
+        metavar="[TASK=]SCORE",
+        help="The score whose time and cost are given. Default: 80% of the way from base to teacher.",
+    ),
+]
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+def _numbers(option: str, given: Sequence[str] | None, example: str, highest: float) -> dict[str, float]:
+    """From each `KEY=NUMBER`. A bare number has the key ''."""
+    found = {}
+    for each in given or ():
+        key, _, text = (part.strip() for part in each.rpartition("="))
+        try:
+            value = float(text.removeprefix("$").removesuffix("%")) / (100 if text.endswith("%") else 1)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value <= highest or ("=" in example and not key):
+            raise BadInput(f"{option} {each}: write it as {option} {example}, with a number from 0 to {highest:g}.")
+        found[key] = value
+    return found
+
+
+def _assumptions(runs: Sequence["RunFolder"], prices: list[str] | None, targets: list[str] | None) -> "Assumptions":
+    from opd.tools.analysis.case_study import Assumptions
+
+    specs = [run.read_spec() for run in runs]
+    gpus = {name for spec in specs for name in spec.site.gpus}
+    tasks = {task for spec in specs for task in spec.recipe.tasks}
+    return Assumptions(
+        {choose("GPU", gpu, gpus): usd for gpu, usd in _numbers("--price", prices, "B200=8.50", 10_000).items()},
+        {choose("task", k, tasks) if k else None: v for k, v in _numbers("--target", targets, "0.75", 1).items()},
+    )
+
+
+def case_study(run: options.Run, price: Prices = None, target: Targets = None) -> None:
+    """Write RUN/case-study.json and .csv from the run's records. Works on a run in progress."""
     from opd.shared.run_folder import RunFolder
     from opd.tools.analysis.case_study import write_case_study
     from opd.tools.report.summary import print_summary
 
     folder = RunFolder.existing(run)
-    print_summary(write_case_study(folder), folder)
+    print_summary(write_case_study(folder, _assumptions([folder], price, target)), folder)
 
 
-def plot(run: options.Run) -> None:
+def plot(run: options.Run, price: Prices = None) -> None:
     """Draw RUN/dashboard.png. Works on a run in progress."""
     from opd.shared.run_folder import RunFolder
     from opd.tools.analysis.case_study import build_case_study
     from opd.tools.report.dashboard import write_dashboard
 
     folder = RunFolder.existing(run)
-    write_dashboard(build_case_study(folder), folder.dashboard)
+    write_dashboard(build_case_study(folder, _assumptions([folder], price, None)), folder.dashboard)
     print(folder.dashboard)
+
+
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, imported or not.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where report.html, .md and .json go.")],
+    price: Prices = None,
+    target: Targets = None,
+) -> None:
+    """Put runs side by side in one report, which leads with the verdict."""
+    from opd.shared.run_folder import RunFolder
+    from opd.tools.analysis.case_study import build_case_study
+    from opd.tools.report.comparison import write_comparison
+    from opd.tools.report.summary import print_verdict
+
+    folders, out = [RunFolder.existing(run) for run in runs], out.expanduser().absolute()
+    if out.is_file():
+        raise BadInput(f"--out {out} is a file. Give a folder: the report is three files.")
+    assumed = _assumptions(folders, price, target)
+    print_verdict(write_comparison(folders, out, [build_case_study(folder, assumed) for folder in folders]), out)
+
+
+def import_(
+    framework: Annotated[str, typer.Argument(help="Whose logs these are, or `table` for CSV files.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="The logs or tables of one run.")],
+    layout: Annotated[str, typer.Option(metavar="NAME|FILE", help="What it ran on, such as h100x3.")],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make. Its name is the run's name.")],
+    recipe: options.Recipe = None,
+    site: options.Site = None,
+    settings: options.Settings = None,
+    credit: Annotated[str | None, typer.Option(metavar="TEXT", help="Who measured it. Reports show this.")] = None,
+    ran_on: Annotated[str | None, typer.Option(metavar="FRAMEWORK", help="The framework behind a table.")] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[MODEL.]TASK=SCORE", help="A reported avg@k, by default the final one. Repeatable."),
+    ] = None,
+    decimal: Annotated[
+        DecimalMark | None, typer.Option(case_sensitive=False, help="For a table that leaves it unclear.")
+    ] = None,
+) -> None:
+    """Make a run folder from the logs or the table of a run that was started elsewhere."""
+    from opd.frameworks.registry import canonical_name
+    from opd.shared.spec.loader import load_spec
+    from opd.tools.analysis import imported, importing
+    from opd.tools.analysis.case_study import write_case_study
+    from opd.tools.campaign.opening import folder_for
+    from opd.tools.report.summary import print_summary
+    from opd.tools.report.terminal import say
+
+    name = same_name(framework, [imported.TABLE]) or canonical_name(framework)
+    spec = load_spec(name, layout, recipe, site, settings or [])
+    run, files = folder_for(spec, out), [path.expanduser() for path in files]
+    scores = importing.reported_scores(_numbers("--score", score, "caesar_cipher=0.76", 1), spec.recipe)
+    rows, remarks = importing.read_rows(spec, files, {"point": ".", "comma": ","}.get(decimal or ""))
+    names = [path.name.encode(errors="replace").decode() for path in files]
+    source = imported.Imported(framework=ran_on or name, files=names, credit=credit, scores=scores, rows=rows)
+    importing.import_run(run, spec, source, files)
+    say("\n".join([*remarks, f"Imported {name} as recipe {spec.recipe.name} on {spec.layout.name}."]))
+    print_summary(write_case_study(run), run)
 
 
 def register(app: typer.Typer) -> None:
     app.command("case-study")(case_study)
     app.command("plot")(plot)
+    app.command("compare")(compare)
+    app.command("import")(import_)

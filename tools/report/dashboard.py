@@ -2,115 +2,146 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from opd.shared.files import write_bytes
-from opd.tools.report.summary import average
+from opd.tools.analysis.columns import Row
+from opd.tools.analysis.formulas import ratio
+from opd.tools.analysis.scores import Scores, average, update_of, whole_score
+from opd.tools.report import drawing, wording
 
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]  # Okabe and Ito's
-_STYLE: Any = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "axes.titleweight": "bold",
-    "axes.titlesize": 11,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-    "text.parse_math": False,  # a `$` in a run's name is text
-}
-Row = dict[str, Any]
-
-
-def _colour(index: int) -> str:
-    return _COLOURS[index % len(_COLOURS)]
+_ROLES = ["trainer", "policy", "teacher", "unused"]
+_PANEL_INCHES = (4.5, 3.1)
 
 
 @dataclass(frozen=True)
-class Lines:
-    """A panel of per-update values. A long run gets a moving median over the faint raw line."""
-
+class Panel:
     title: str
     values: Callable[[Row], dict[str, float | None]]
+    is_share: bool = False
+    unless: str | None = None
+    """A column that says the same better."""
 
-    def series(self, rows: list[Row]) -> dict[str, list[tuple[int, float]]]:
-        found: dict[str, list[tuple[int, float]]] = {}
-        for row in rows:
-            for label, value in self.values(row).items():
-                if value is not None:
-                    found.setdefault(label, []).append((row["update"], value))
-        return found
+    def labels(self, rows: list[Row]) -> list[str]:
+        if self.unless and any(row[self.unless] is not None for row in rows):
+            return []
+        found = (label for row in rows for label, value in self.values(row).items() if value is not None)
+        return list(dict.fromkeys(found))
 
-    def draw(self, axes: Axes, rows: list[Row]) -> None:
-        series = self.series(rows)
-        for index, (label, points) in enumerate(series.items()):
-            x, y = np.array(points).T
-            if reach := len(y) // 60:
-                axes.plot(x, y, color=_colour(index), alpha=0.2, linewidth=0.7)
-                y = np.array([np.median(y[max(0, at - reach) : at + reach + 1]) for at in range(len(y))])
-            axes.plot(x, y, color=_colour(index), label=label, marker="" if reach else ".")
-        axes.set(title=self.title, xlabel="update")
-        axes.set_ylim(bottom=min(0, *(value for points in series.values() for _, value in points)))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        if any(series):
-            axes.legend()
+    def draw(self, axes: Axes, rows: list[Row], fixed: list[str]) -> None:
+        """A role or a task in `fixed` looks the same in every panel."""
+        labels, values = self.labels(rows), [self.values(row) for row in rows]
+        order = next((names for names in (_ROLES, fixed) if set(labels) <= set(names)), labels)
+        for label in sorted(labels, key=order.index):
+            series = [each.get(label) for each in values]
+            drawing.line(axes, [row["update"] for row in rows], series, order.index(label), label)
+        drawing.by_update(axes, self.is_share)
+        axes.set_xlim(0, 1.03 * rows[-1]["update"] + 0.2)
+        drawing.title_and_legend(axes, self.title)
 
 
 def _columns(**labelled: str) -> Callable[[Row], dict[str, float | None]]:
-    return lambda row: {label.strip("_"): row.get(column) for label, column in labelled.items()}
+    return lambda row: {label.replace("_", " ").strip(): row[column] for label, column in labelled.items()}
 
 
-_PANELS = [
-    Lines("Score of the trained samples", lambda row: row["train_score"] or {}),
-    Lines("Reverse KL (nats per token)", _columns(_="reverse_kl")),
-    Lines("Seconds per update", _columns(whole="step_s", train="train_s", wait="wait_s", sync="sync_s")),
-    Lines("Median length (tokens)", _columns(response="response_p50", prompt="prompt_p50")),
-    Lines("Median request latency (s)", _columns(policy="rollout_e2e_p50_s", teachers="teacher_p50_s")),
-    Lines("MFU", _columns(trainer="mfu", teachers="teacher_mfu")),
+def _by_key(column: str) -> Callable[[Row], dict[str, float | None]]:
+    return lambda row: row[column] or {}
+
+
+def _per_second(row: Row) -> dict[str, float | None]:
+    return {
+        role: ratio(row[each], row["window_s"])
+        for role, each in (("policy", "rollout_tokens"), ("teacher", "teacher_tokens"))
+    }
+
+
+PANELS = [
+    Panel("Score of the trained samples", _by_key("train_score")),
+    Panel("Reverse KL (nats per token)", _columns(_="reverse_kl")),
+    Panel("Seconds per update", _columns(whole="step_s", train="train_s", wait="wait_s", sync="sync_s")),
+    Panel("Response length (tokens)", _columns(median="response_p50", p90="response_p90", p99="response_p99")),
+    Panel("Samples cut short or dropped", _columns(truncated="truncated", dropped_as_stale="filtered_ratio"), True),
+    Panel("Trained tokens per update", _columns(_="train_tokens")),
+    Panel("MFU", _columns(trainer="mfu", with_attention="mfu_with_attention", teacher="teacher_mfu"), True),
+    Panel(
+        "Policy throughput (tokens/s per GPU)",
+        _columns(generated="rollout_tok_s_gpu", trained="effective_tok_s_gpu_policy"),
+    ),
+    Panel("Teacher throughput (tokens/s per GPU)", _columns(_="teacher_tok_s_gpu")),
+    Panel("Server throughput (tokens/s)", _per_second, unless="rollout_tok_s_gpu"),
+    Panel("Policy latency (s)", _columns(median="rollout_e2e_p50_s", p90="rollout_e2e_p90_s", p99="rollout_e2e_p99_s")),
+    Panel("Teacher latency (s)", _columns(median="teacher_p50_s", p90="teacher_p90_s", p99="teacher_p99_s")),
+    Panel("GPU use", _by_key("gpu_use"), True),
+    Panel("Peak memory per GPU (GB)", _by_key("gpu_memory_gb")),
+    Panel("Power per GPU (W)", _by_key("gpu_power_w")),
+    Panel("Peak host memory (GB)", _columns(_="host_memory_gb")),
 ]
 
 
-def _draw_benchmarks(axes: Axes, benchmarks: dict[str, dict[str, Any]]) -> None:
-    students = {0: benchmarks.get("base", {})}
-    students |= {
-        int(name.removeprefix("update-")): each for name, each in benchmarks.items() if name.startswith("update-")
-    }
-    measures = {task: average(scores)[0] for each in benchmarks.values() for task, scores in each.items()}
-    for index, task in enumerate(measures):
-        scored = {update: each[task] for update, each in students.items() if task in each}
-        axes.plot(list(scored), [average(each)[1] for each in scored.values()], "o-", color=_colour(index), label=task)
-        for update, each in scored.items():
-            axes.vlines(update, *(each["ci95"] or (0, 0)), color=_colour(index))
-        if teacher := benchmarks.get(f"teacher-{task}"):
-            axes.axhline(average(teacher[task])[1] or 0, color=_colour(index), linestyle="--", linewidth=1)
-    axes.set(title=f"{next(iter(measures.values()))}, 95% interval (dashed: teacher)", xlabel="update", ylim=(0, 1.03))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(loc="lower right")
+def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
+    measure = ""
+    for index, task in enumerate(tasks):
+        points = {
+            update: benchmarks[model][task]
+            for model in benchmarks
+            if (update := update_of(model)) is not None and whole_score(benchmarks, model, task) is not None
+        }
+        if points:
+            axes.plot(list(points), [average(each)[1] for each in points.values()], label=task, **drawing.look(index))
+        for update, each in points.items():
+            measure = average(each)[0]
+            if each.get("ci95"):
+                axes.vlines(update, *each["ci95"], color=drawing.colour(index))
+        if (teacher := whole_score(benchmarks, f"teacher-{task}", task)) is not None:
+            axes.axhline(teacher, color=drawing.colour(index), linestyle=drawing.look(index)["ls"], linewidth=0.8)
+    drawing.by_update(axes)
+    axes.set_ylim(0, 1.04)
+    drawing.title_and_legend(axes, f"Benchmark {measure} (level lines: teachers)")
+
+
+def _heading(study: dict[str, Any], columns: int) -> tuple[str, str]:
+    meta = study["meta"]
+    title = f"{meta['name']}: {meta['framework']} on {meta['layout']}, recipe {meta['recipe']['name']}"
+    lines = [next(wording.answers(study)) if study["updates"] else "No update has finished yet."]
+    if source := meta["imported"]:
+        lines.append(f"Imported from {source['credit'] or ', '.join(source['files'])}; not measured by opd-bench.")
+    if count := len(meta["missing"]) + len(meta["warnings"]):
+        first = [*meta["warnings"], *meta["missing"]][0]
+        lines.append(first + f" ({count - 1} more in case-study.json)" * (count > 1))
+    return textwrap.fill(title, 36 * columns), "\n".join(textwrap.fill(each, 54 * columns) for each in lines)
 
 
 def write_dashboard(study: dict[str, Any], path: Path) -> None:
-    meta, rows, benchmarks = study["meta"], study["updates"], study["summary"]["benchmarks"]
-    panels = [panel for panel in _PANELS if panel.series(rows)]
-    count = len(panels) + bool(benchmarks)
-    height = max(1, math.ceil(count / 3))
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(14, 3.7 * height + 0.4), layout="constrained")
-        title = f"{meta['framework']} on {meta['layout']}, recipe {meta['recipe']['name']}"
-        figure.suptitle(title if count else f"{title}: no update has finished yet", fontsize=14, fontweight="bold")
-        places = (figure.add_subplot(height, 3, number + 1) for number in range(count))
-        if benchmarks:
-            _draw_benchmarks(next(places), benchmarks)
-        for panel, axes in zip(panels, places, strict=True):
-            panel.draw(axes, rows)
+    rows, benchmarks, tasks = study["updates"], study["summary"]["benchmarks"], list(study["meta"]["recipe"]["tasks"])
+    panels = [panel for panel in PANELS if panel.labels(rows)]
+    has_scores = any(whole_score(benchmarks, model, task) is not None for model in benchmarks for task in tasks)
+    count = len(panels) + has_scores
+    columns = 4 if count > 9 else 3
+    title, facts = _heading(study, columns)
+    title_inches = 0.2 + 0.26 * len(title.splitlines())
+    head, down = title_inches + 0.15 + 0.19 * len(facts.splitlines()), math.ceil(count / columns)
+    width, height = _PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * down + head
+    with drawing.styled():
+        figure = Figure(figsize=(width, height))
+        figure.text(0.2 / width, 1 - 0.15 / height, title, fontsize=14, fontweight="bold", va="top")
+        figure.text(0.2 / width, 1 - title_inches / height, facts, fontsize=10.5, color=drawing.GREY, va="top")
+
+        def place(number: int) -> Axes:
+            """By fixed margins: a layout engine would take longer than all the drawing."""
+            left, top = _PANEL_INCHES[0] * (number % columns), head + _PANEL_INCHES[1] * (number // columns)
+            return figure.add_axes(((left + 0.7) / width, 1 - (top + 2.6) / height, 3.6 / width, 1.9 / height))
+
+        if has_scores:
+            _draw_benchmarks(place(0), benchmarks, tasks)
+        for number, panel in enumerate(panels, has_scores):
+            panel.draw(place(number), rows, tasks)
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=100)
     write_bytes(path, picture.getvalue())

@@ -1,46 +1,54 @@
 """The closing tables."""
 
+from pathlib import Path
 from typing import Any
 
 from opd.shared.run_folder import RunFolder
+from opd.tools.analysis.scores import average
+from opd.tools.analysis.spending import PARTS
+from opd.tools.report import wording
 from opd.tools.report.terminal import console, say, table
-
-
-def average(scores: dict[str, Any]) -> tuple[str, Any]:
-    """A task's avg@k, with its name."""
-    return next((name, value) for name, value in scores.items() if name.startswith("avg@"))
-
-
-def _cell(scores: dict[str, Any] | None) -> str:
-    if not scores or (value := average(scores)[1]) is None:
-        return ""
-    return f"{value:.3f}" + (" [{:.2f}, {:.2f}]".format(*scores["ci95"]) if scores["ci95"] else "")
 
 
 def print_benchmarks(benchmarks: dict[str, dict[str, Any]]) -> None:
     tasks = {task: average(scores)[0] for each in benchmarks.values() for task, scores in each.items()}
     if tasks:
-        rows = [[model, *(_cell(each.get(task)) for task in tasks)] for model, each in benchmarks.items()]
+        rows = [[model, *(wording.score(each.get(task)) for task in tasks)] for model, each in benchmarks.items()]
         console.print(table([f"{next(iter(tasks.values()))} [95% interval]", *tasks], rows))
 
 
-def print_summary(study: dict[str, Any], run: RunFolder) -> None:
+def _print_spending(study: dict[str, Any]) -> None:
     summary = study["summary"]
-    print_benchmarks(summary["benchmarks"])
-    facts = [f"{summary['updates']} of {study['meta']['recipe']['updates']} updates"]
-    for key, form in (
-        ("median_update_s", "median {:.3g} s each"),
-        ("cost_usd", "${:,.2f}"),
-        ("usd_per_million_tokens", "${:,.2f} per million trained tokens"),
-    ):
-        if summary[key] is not None:
-            facts.append(form.format(summary[key]))
-    say("\n".join([", ".join(facts) + ".", *study["meta"]["notes"], ""]))
+    if summary["total"]["seconds"] is None and summary["total"]["usd"] is None:
+        return
+    parts = {**{label: summary["split"][part] for part, label in PARTS.items()}, "Total": summary["total"]}
+    rows = [[label, wording.duration(each["seconds"]), wording.usd(each["usd"])] for label, each in parts.items()]
+    columns = ["spent on", "time", "estimated cost" if study["meta"]["cost_is_estimate"] else "cost"]
+    width = 2 if summary["total"]["usd"] is None else 3
+    console.print(table(columns[:width], [row[:width] for row in rows]))
+
+
+def print_summary(study: dict[str, Any], run: RunFolder) -> None:
+    print_benchmarks(study["summary"]["benchmarks"])
+    _print_spending(study)
+    say("\n".join([*wording.answers(study), *wording.remarks(study["meta"]), ""]))
     files = {
+        "Report": run.path / "report.html",
         "Dashboard": run.dashboard,
         "Case study": run.case_study,
         "Checkpoints": run.checkpoints,
         "Benchmarks": run.benchmarks,
-        "Logs, samples": run.path / "attempts",
+        "Sources" if study["meta"]["imported"] else "Logs, samples": run.path / "attempts",
     }
     say("\n".join(f"  {label:<15}{path}" for label, path in files.items() if path.exists()))
+
+
+def print_verdict(report: dict[str, Any], out: Path) -> None:
+    verdict = report["verdict"]
+    say(verdict["headline"])
+    if len(report["entries"]) > 1:
+        if not verdict["controlled"]:
+            say(wording.UNCONTROLLED)
+        say("\n".join(["", *(f"  {entry['label']}" for entry in report["entries"]), ""]))
+    warnings = (f"Warning: {each['text']}" for each in report["warnings"])
+    say("\n".join([*(each["text"] for each in verdict["findings"]), *warnings, f"Report: {out / 'report.html'}"]))

@@ -1,0 +1,176 @@
+"""`report.json`: several runs side by side, with all that keeps the comparison from being fair."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from opd import __version__
+from opd.frameworks.common.ledger import FRAMEWORK, SITE, flattened
+from opd.tools.analysis import scores, verdict
+from opd.tools.analysis.entries import Entry
+from opd.tools.analysis.formulas import known
+from opd.tools.analysis.verdict import listed
+
+FORMAT_VERSION = 1
+
+_TOKEN_TOLERANCE = 1.1
+_MOST_FOR_ALL_PAIRS = 5
+
+
+def tasks_of(entries: Sequence[Entry]) -> list[str]:
+    return list(dict.fromkeys(task for entry in entries for task in entry.meta["recipe"]["tasks"]))
+
+
+def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+    """By key and entry. The `hosted` section means nothing to a run on GPUs."""
+    recipes = {entry.key: flattened(entry.members[0].recipe) for entry in entries}
+    has_hosted = any(entry.meta["hosted"] for entry in entries)
+    keys = dict.fromkeys(key for each in recipes.values() for key in each if has_hosted or not key.startswith("hosted"))
+    values = {key: {name: recipe.get(key) for name, recipe in recipes.items()} for key in keys}
+    return {key: each for key, each in values.items() if any(a != b for a, b in itertools.pairwise(each.values()))}
+
+
+def _hardware(entry: Entry) -> str:
+    meta = entry.meta
+    if not meta["gpu"]:
+        return "a hosted service" if meta["hosted"] else "no GPU"
+    price = meta["gpu"]["usd_per_hour"]
+    return f"{meta['gpus']['total']} x {meta['gpu']['name']}" + (
+        "" if price is None else f" at ${price:g} an hour each"
+    )
+
+
+def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str]) -> Iterator[tuple[str, str]]:
+    """Why a difference need not be the framework's doing."""
+    if recipe_keys:
+        more = f" and {len(recipe_keys) - 4} more" * (len(recipe_keys) > 4)
+        yield "recipe", f"The recipes differ in {', '.join(recipe_keys[:4])}{more}."
+    if len(set(map(_hardware, entries))) > 1:
+        yield "hardware", f"The hardware differs: {'; '.join(f'{e.key} has {_hardware(e)}' for e in entries)}."
+    for entry in entries:
+        if entry.meta["hosted"]:
+            fields = list(dict.fromkeys(each["field"] for each in entry.meta["deviations"]))
+            departs = f", and departs from the recipe in {listed(fields)}" * bool(fields)
+            yield "hosted", f"{entry.label} ran on a hosted service{departs}. Its cost is an estimate."
+        if any(member.study["meta"]["recipe_changes"] for member in entry.members):
+            yield "recipe", f"The recipe of {entry.label} was changed after it had begun."
+
+
+def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+    tokens = {entry.key: found for entry in entries if (found := entry.figure("train_tokens"))}
+    if tokens and max(tokens.values()) > _TOKEN_TOLERANCE * min(tokens.values()):
+        amounts = ", ".join(f"{key} {value / 1e6:.3g} million" for key, value in tokens.items())
+        yield "tokens", f"The trained tokens differ ({amounts}), so time and cost per update compare unequal work."
+    for entry in entries:
+        if source := entry.meta["imported"]:
+            origin = source["credit"] or ", ".join(source["files"])
+            yield "imported", f"{entry.label} comes from {origin}. opd-bench did not measure it."
+        elif (count := len({each["field"] for each in entry.meta["deviations"]})) and not entry.meta["hosted"]:
+            yield "deviations", f"{entry.label} deviates in {count} field{'s' * (count > 1)}: see the parity table."
+        for meta in (member.study["meta"] for member in entry.members):
+            yield from (("evidence", f"{meta['name']}: {warning}") for warning in meta["warnings"])
+            if meta["missing"]:
+                more = f" ({len(meta['missing']) - 1} more under Runs.)" * (len(meta["missing"]) > 1)
+                yield "partial", f"{meta['name']} is partial. {meta['missing'][0]}{more}"
+    if len(entries) > 1 and (single := [entry.key for entry in entries if len(entry.members) == 1]):
+        yield "seeds", f"There is one run only of {listed(single)}: how much another seed would differ is not measured."
+
+
+def _parity(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    plans = {entry.key: entry.members[0].plan for entry in entries}
+    fields = [each.field for plan in plans.values() if plan for each in plan.deviations]
+    fields += [each.field for plan in plans.values() if plan for each in plan.settings]
+    rows = []
+    for field in dict.fromkeys(fields):
+        cells: dict[str, dict[str, Any]] = {}
+        for key, plan in plans.items():
+            reasons = [each.reason for each in (plan.deviations if plan else ()) if each.field == field]
+            settings = {each.key: each.value for each in (plan.settings if plan else ()) if each.field == field}
+            status = "differs" if reasons else "same" if settings else "unknown"
+            cells[key] = {"status": status, "reasons": reasons, "settings": settings}
+        if field not in (SITE, FRAMEWORK) or any(cell["reasons"] for cell in cells.values()):
+            rows.append({"field": field, "entries": cells})
+    return rows
+
+
+def _spread(entry: Entry, tasks: list[str]) -> Iterator[dict[str, Any]]:
+    measures = {f"score.{task}": entry.scores("final", task) for task in tasks}
+    for name in ("median_update_s", "cost_usd", "usd_per_million_tokens", "train_tokens"):
+        measures[name] = known(member.study["summary"][name] for member in entry.members)
+    for name, values in measures.items():
+        if len(values) > 1:
+            found = {"mean": statistics.fmean(values), "sd": statistics.stdev(values), "values": values}
+            yield {"entry": entry.key, "measure": name, **found}
+
+
+def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, Any]:
+    """One target a task for everybody: that of the first run that has one."""
+    found = {}
+    studies = [member.study for entry in entries for member in entry.members]
+    for task in tasks:
+        if own := [study["summary"]["targets"][task] for study in studies if task in study["summary"]["targets"]]:
+            wanted = own[0]["score"]
+            reached = {
+                entry.key: [
+                    scores.reach(study["summary"]["benchmarks"], study["updates"], task, wanted).model_dump()
+                    for study in (member.study for member in entry.members)
+                    if any(task in each for model, each in study["summary"]["benchmarks"].items() if "update" in model)
+                ]
+                for entry in entries
+            }
+            found[task] = {"score": wanted, "entries": reached}
+    return found
+
+
+def _paired(entries: Sequence[Entry], tasks: list[str]) -> list[verdict.Gap]:
+    pairs: list[tuple[Entry, Entry | None]] = [(entry, None) for entry in entries]
+    is_few = len(entries) <= _MOST_FOR_ALL_PAIRS
+    pairs += [(a, b) for a, b in itertools.combinations(entries, 2) if is_few or a is entries[0]]
+    return [gap for task in tasks for a, b in pairs if (gap := verdict.score_gap(a, b, task))]
+
+
+def _alone(entry: Entry, gains: list[verdict.Gap]) -> str:
+    """With nothing to compare, the question is whether the student learnt."""
+    if not gains:
+        return f"{entry.label} has no benchmark of both its base and its final student."
+    changes = [
+        f"{gap.difference:+.3f} on {gap.task}"
+        + ("" if gap.distinguishable else " (within the noise)" if gap.ci95 else " (untested)")
+        for gap in gains
+    ]
+    return f"{entry.label} changed the student's score by {listed(changes)}."
+
+
+def compare(entries: Sequence[Entry]) -> dict[str, Any]:
+    tasks, recipe = tasks_of(entries), _recipe_differences(entries)
+    found = [verdict.speed_or_cost(measure, entries) for measure in verdict.MEASURES]
+    findings = [each for each in (*(verdict.quality(task, entries) for task in tasks), *found) if each]
+    paired, uncontrolled = _paired(entries, tasks), list(_uncontrolled(entries, list(recipe)))
+    is_controlled = not uncontrolled and not any(entry.meta["imported"] for entry in entries)
+    return {
+        "format_version": FORMAT_VERSION,
+        "opd_bench": __version__,
+        "verdict": {
+            "headline": verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired),
+            "controlled": is_controlled,
+            "findings": [asdict(each) for each in findings],
+        },
+        "warnings": [{"kind": kind, "text": text} for kind, text in (*uncontrolled, *_cautions(entries))],
+        "entries": [
+            {
+                "key": entry.key,
+                "label": entry.label,
+                "hardware": _hardware(entry),
+                "site_settings": entry.members[0].site_settings,
+                "runs": [{part: member.study[part] for part in ("meta", "summary")} for member in entry.members],
+            }
+            for entry in entries
+        ],
+        "targets": _targets(entries, tasks),
+        "paired": [asdict(gap) for gap in paired],
+        "seeds": [row for entry in entries for row in _spread(entry, tasks)],
+        "recipe_differences": recipe,
+        "parity": _parity(entries),
+    }

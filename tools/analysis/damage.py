@@ -1,0 +1,74 @@
+"""Reading what can be read of a damaged run, and keeping a list of what cannot."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import orjson
+
+from opd.shared.errors import BadInput
+
+UNREADABLE = (BadInput, OSError, ValueError, TypeError, KeyError, AttributeError)
+"""What a reader raises on a file that is absent, cut, or of another shape than it wrote."""
+
+T = TypeVar("T")
+
+
+def _is_row(line: bytes) -> bool:
+    try:
+        return isinstance(orjson.loads(line), dict)
+    except orjson.JSONDecodeError:
+        return False
+
+
+def _link_or_mend(source: str, target: str) -> None:
+    if not source.endswith(".jsonl"):
+        Path(target).symlink_to(Path(source).absolute())
+        return
+    with Path(source).open("rb") as lines, Path(target).open("wb") as mended:
+        mended.writelines(line for line in lines if _is_row(line))
+
+
+@contextlib.contextmanager
+def without_damaged_lines(attempt: Path) -> Iterator[Path]:
+    """A temporary view of an attempt, for an adapter whose reader stops at a damaged line. The run is not changed."""
+    with tempfile.TemporaryDirectory(prefix="opd-") as folder:
+        view, unneeded = Path(folder) / attempt.name, shutil.ignore_patterns("captures")
+        shutil.copytree(attempt, view, symlinks=True, ignore=unneeded, copy_function=_link_or_mend)
+        yield view
+
+
+class Missing:
+    def __init__(self, run: Path) -> None:
+        self._run = run
+        self.said: list[str] = []
+
+    def add(self, sentence: str) -> None:
+        if (short := sentence.replace(f"{self._run}/", "")) not in self.said:
+            self.said.append(short)
+
+    def add_error(self, what: str, error: Exception) -> None:
+        detail = str(error) if isinstance(error, BadInput | OSError) else "It is not as opd-bench wrote it."
+        self.add(f"{what} could not be read in full. {detail.splitlines()[0]}")
+
+    def read(self, what: str, reader: Callable[[], T]) -> T | None:
+        try:
+            return reader()
+        except UNREADABLE as error:
+            self.add_error(what, error)
+            return None
+
+
+def ranges(numbers: list[int]) -> str:
+    """`update 3`, or `updates 3-5, 9`."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs[:8])
+    return f"update{'s' * (len(numbers) > 1)} {listed}{' and others' * (len(runs) > 8)}"

@@ -1,0 +1,110 @@
+"""The things that are compared. Runs that differ in their seed alone are one entry, and show its noise."""
+
+import contextlib
+import functools
+import string
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opd.frameworks.common.ledger import SITE
+from opd.shared.files import digest, read_json
+from opd.shared.run_folder import RunFolder, checkpoint_name
+from opd.shared.runtime.plan import Plan
+from opd.tools.analysis.case_study import Study
+from opd.tools.analysis.damage import UNREADABLE
+from opd.tools.analysis.formulas import known, mean
+from opd.tools.analysis.scores import whole_score
+from opd.tools.evaluation.statistics import problem_means
+
+
+@dataclass(frozen=True)
+class Member:
+    run: RunFolder
+    study: Study
+
+    @functools.cached_property
+    def plan(self) -> Plan | None:
+        with contextlib.suppress(*UNREADABLE):  # the case study has said so
+            return None if self.study["meta"]["imported"] else self.run.read_plan()
+        return None
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """Without what only names or seeds it."""
+        return {key: value for key, value in self.study["meta"]["recipe"].items() if key not in ("name", "seed")}
+
+    @property
+    def site_settings(self) -> dict[str, Any]:
+        return {each.key: each.value for each in (self.plan.settings if self.plan else ()) if each.field == SITE}
+
+    @property
+    def setup(self) -> str:
+        """Equal for the seeds of one experiment. Too little is known of an imported run to say that of it."""
+        meta = self.study["meta"]
+        layout = self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
+        own = [meta["framework"], meta["gpu"], meta["deviations"], str(self.run.path) if meta["imported"] else None]
+        return digest([self.recipe, layout, self.site_settings, own])
+
+    def score(self, model: str, task: str) -> float | None:
+        return whole_score(self.study["summary"]["benchmarks"], model, task)
+
+    def per_problem(self, model: str, task: str) -> dict[str, float]:
+        """Keyed by the problem set too: the same id in another set is another problem."""
+        name = checkpoint_name(self.study["meta"]["recipe"]["updates"]) if model == "final" else model
+        with contextlib.suppress(*UNREADABLE):
+            if self.score(model, task) is not None:
+                summary = read_json(self.run.benchmarks / name / "summary.json")
+                problems = summary.get("settings", {}).get("problems", {}).get(task)
+                means = problem_means(summary["tasks"][task]["per_problem"])
+                return {f"{problems}/{problem}": value for problem, value in means.items()}
+        return {}
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    """A letter, which stands for it in charts and tables."""
+    members: list[Member]
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return dict(self.members[0].study["meta"])
+
+    @property
+    def label(self) -> str:
+        meta = self.meta
+        name = meta["name"] if len(self.members) == 1 else f"{meta['framework']} on {meta['layout']}"
+        return f"{self.key} ({name}{', imported' * bool(meta['imported'])}{', hosted' * meta['hosted']})"
+
+    def figure(self, *path: str) -> float | None:
+        """The mean over its runs of one number of the summary."""
+        found = []
+        for member in self.members:
+            value = member.study["summary"]
+            for key in path:
+                value = (value or {}).get(key)
+            found.append(value)
+        return mean(found)
+
+    def scores(self, model: str, task: str) -> list[float]:
+        return known(member.score(model, task) for member in self.members)
+
+    def per_problem(self, model: str, task: str) -> dict[str, float]:
+        found = defaultdict(list)
+        for member in self.members:
+            for problem, value in member.per_problem(model, task).items():
+                found[problem].append(value)
+        return {problem: sum(values) / len(values) for problem, values in found.items()}
+
+
+def _key(index: int) -> str:
+    return string.ascii_uppercase[index % 26] + (str(index // 26 + 1) if index >= 26 else "")
+
+
+def entries_of(members: Sequence[Member]) -> list[Entry]:
+    groups = defaultdict(list)
+    for member in members:
+        groups[member.setup].append(member)
+    return [Entry(_key(index), group) for index, group in enumerate(groups.values())]

@@ -1,0 +1,111 @@
+"""Where a run's time and money went. Every second of every attempt lands in exactly one part."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from opd.shared.files import read_json
+from opd.shared.spec.spec import Spec
+from opd.shared.telemetry.readings import readings
+from opd.tools.analysis import formulas
+from opd.tools.analysis.damage import Missing
+from opd.tools.analysis.history import Stretch
+from opd.tools.analysis.imported import STAGE as IMPORT
+from opd.tools.analysis.schema import Amount, Split
+
+PARTS = {
+    "startup": "Start-up",
+    "training": "Training",
+    "checkpoints": "Checkpoints",
+    "benchmarks": "Benchmarks",
+    "failed": "Failed attempts",
+}
+_PART_OF_STAGE = {"train": "training", "export": "checkpoints", "benchmark": "benchmarks"}
+
+Seconds = dict[str, float]
+
+
+def startup_s(stretch: Stretch) -> float | None:
+    """What an attempt's first window holds besides its update."""
+    first = stretch.spans[0]
+    if first.seconds is None or first.update.step_s is None:
+        return None
+    return max(0.0, first.seconds - first.update.step_s)
+
+
+def _ended_at(stretch: Stretch, began: float) -> float:
+    """Without an outcome, the last sign of life."""
+    if stretch.outcome:
+        return max(began, stretch.outcome.ended_at)
+    scrapes = (row["t"] for path in stretch.attempt.captures.rglob("*.jsonl") for row in readings(path))
+    return max(began, stretch.last_update_at or began, max(scrapes, default=began))
+
+
+def _updates(stretch: Stretch, trained_s: float, after_s: float) -> Seconds:
+    """Of the time up to the last kept update. Its own checkpoint lies after it, where there is room."""
+    *earlier, last = (span.update.save_s or 0.0 for span in stretch.spans)
+    startup = min(trained_s, startup_s(stretch) or 0.0)
+    saves = min(trained_s - startup, sum(earlier) + last * (last > after_s))
+    return {"startup": startup, "checkpoints": saves, "training": trained_s - startup - saves}
+
+
+def _measured(stretch: Stretch, began: float, is_latest: bool) -> Seconds:
+    status = stretch.outcome.status if stretch.outcome else "running" if is_latest else "failed"
+    ended = _ended_at(stretch, began)
+    ends = formulas.known(span.update.ended_at for span in stretch.spans)
+    if not ends:
+        is_lost = status == "failed" or (stretch.stage == "train" and status == "stopped")
+        is_redone = stretch.last_update_at is not None
+        is_starting = stretch.stage == "train" and status == "running"
+        part = "startup" if is_starting else _PART_OF_STAGE.get(stretch.stage, "startup")
+        return {"failed" if is_lost or is_redone else part: ended - began}
+    kept_until = max(began, *ends)
+    after = max(0.0, ended - kept_until)
+    parts = defaultdict(float, _updates(stretch, kept_until - began, after))
+    save = stretch.spans[-1].update.save_s or 0.0
+    save *= save <= after
+    parts["checkpoints"] += save
+    parts[{"done": "checkpoints", "running": "training"}.get(status, "failed")] += after - save
+    return parts
+
+
+def _of_import(stretch: Stretch, usd_per_hour: float | None) -> dict[str, Amount]:
+    """Only its windows are known: nothing is said of its benchmarks, or of attempts that failed."""
+    whole = formulas.total(span.seconds for span in stretch.spans)
+    parts = {} if whole is None else _updates(stretch, whole, 0.0)
+    if startup_s(stretch) is None:
+        parts.pop("startup", None)
+    if all(span.update.save_s is None for span in stretch.spans):
+        parts.pop("checkpoints", None)
+    return {part: Amount(seconds=each, usd=formulas.cost_usd(each, usd_per_hour)) for part, each in parts.items()}
+
+
+def _of_attempts(stretches: list[Stretch], spec: Spec) -> dict[str, Amount]:
+    if not stretches or any(stretch.began is None for stretch in stretches):
+        return {}
+    seconds, gpu_seconds = dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, 0.0)
+    for stretch in stretches:
+        assert stretch.start
+        gpus = stretch.start.gpus or spec.layout.total_gpus * (stretch.stage == "train")
+        for part, each in _measured(stretch, stretch.start.started_at, stretch is stretches[-1]).items():
+            seconds[part] += each
+            gpu_seconds[part] += each * gpus
+    price = spec.gpu.usd_per_hour if spec.gpu else None
+    return {part: Amount(seconds=seconds[part], usd=formulas.cost_usd(gpu_seconds[part], price)) for part in PARTS}
+
+
+def _with_ledger(parts: dict[str, Amount], ledger: Path) -> dict[str, Amount]:
+    """A hosted service charges by the token, and its ledger knows stages, not attempts."""
+    usd: dict[str, float] = defaultdict(float)
+    for stage, amount in read_json(ledger)["estimated_usd"].items():
+        usd[_PART_OF_STAGE.get(stage, "startup")] += amount
+    return {part: Amount(seconds=parts.get(part, Amount()).seconds, usd=usd.get(part)) for part in PARTS}
+
+
+def spending(run: Path, spec: Spec, stretches: list[Stretch], missing: Missing) -> tuple[Amount, Split]:
+    """The total, and its parts."""
+    is_import = bool(stretches) and stretches[0].stage == IMPORT
+    parts = _of_import(stretches[0], spec.usd_per_hour) if is_import else _of_attempts(stretches, spec)
+    if (ledger := run / "ledger.json").exists():
+        parts = missing.read("The ledger", lambda: _with_ledger(parts, ledger)) or parts
+    seconds, usd = (formulas.known(getattr(each, unit) for each in parts.values()) for unit in ("seconds", "usd"))
+    return Amount(seconds=formulas.total(seconds), usd=formulas.total(usd)), Split(**parts)

@@ -1,0 +1,156 @@
+"""Who is ahead on each measure. A winner must beat every other entry by more than the noise."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opd.tools.analysis import noise
+from opd.tools.analysis.case_study import steady
+from opd.tools.analysis.columns import Row
+from opd.tools.analysis.entries import Entry
+from opd.tools.evaluation.statistics import paired_difference
+
+
+@dataclass(frozen=True)
+class Gap:
+    """`a` minus `b`."""
+
+    a: str
+    b: str
+    difference: float
+    ci95: list[float] | None
+    """None when the noise is unknown."""
+    distinguishable: bool
+    task: str | None = None
+    problems: int | None = None
+    seed_ci95: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    measure: str
+    title: str
+    values: dict[str, float]
+    """By entry, best first."""
+    winner: str | None
+    gaps: list[Gap]
+    """The first entry against each of the others."""
+    text: str
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Lower is better."""
+
+    name: str
+    title: str
+    form: str
+    columns: tuple[str, ...]
+    updates: Callable[[list[Row]], list[Row]]
+    statistic: noise.Statistic
+
+    def estimates(self, entry: Entry) -> list[noise.Estimate]:
+        found = []
+        for member in entry.members:
+            rows = [[row[column] for column in self.columns] for row in self.updates(member.study["updates"])]
+            if whole := [row for row in rows if None not in row and row[-1] > 0]:
+                found.append(noise.over_updates(np.array(whole, float), self.statistic))
+        return found
+
+
+def _per_million(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(rows[..., 0].sum(axis=-1) / rows[..., 1].sum(axis=-1) * 1e6)
+
+
+MEASURES = (
+    Measure("cost", "cost per million trained tokens", "${:,.2f}", ("cost_usd", "train_tokens"), steady, _per_million),
+    Measure("rate", "time per million trained tokens", "{:,.1f} s", ("window_s", "train_tokens"), steady, _per_million),
+    Measure(
+        "update",
+        "median time per update",
+        "{:.4g} s",
+        ("step_s",),
+        lambda rows: [row for row in rows if row["update"] >= 2],
+        lambda rows: np.median(rows[..., 0], axis=-1),
+    ),
+)
+
+
+def _finding(measure: str, title: str, form: str, values: dict[str, float], gaps: list[Gap], count: int) -> Finding:
+    leader, unbeaten = next(iter(values)), [gap for gap in gaps if not gap.distinguishable]
+    listing = ", ".join(f"{key} {form.format(value)}" for key, value in values.items())
+    if not unbeaten:
+        outcome = f"{leader} is ahead by more than the noise."
+    elif within := [gap.b for gap in unbeaten if gap.ci95]:
+        outcome = f"No winner: {leader} is within the noise of {', '.join(within)}."
+    else:
+        outcome = f"No winner: there is too little data to test {leader} against {', '.join(g.b for g in unbeaten)}."
+    unranked = " The others lack this figure." * (len(values) < count)
+    text = f"{title[0].upper()}{title[1:]}: {listing}. {outcome}{unranked}"
+    return Finding(measure, title, values, None if unbeaten else leader, gaps, text)
+
+
+def speed_or_cost(measure: Measure, entries: Sequence[Entry]) -> Finding | None:
+    estimates = {entry.key: found for entry in entries if (found := measure.estimates(entry))}
+    means = {key: float(np.mean([each.value for each in found])) for key, found in estimates.items()}
+    if len(means) < 2:
+        return None
+    leader, *others = order = sorted(means, key=means.__getitem__)
+    gaps = []
+    for other in others:
+        difference, half = means[leader] - means[other], noise.margin(estimates[leader], estimates[other])
+        interval = None if half is None else [difference - half, difference + half]
+        gaps.append(Gap(leader, other, difference, interval, half is not None and abs(difference) > half + 1e-12))
+    return _finding(measure.name, measure.title, measure.form, {key: means[key] for key in order}, gaps, len(entries))
+
+
+def score_gap(a: Entry, b: Entry | None, task: str) -> Gap | None:
+    """Of the final students. Without `b`, of `a`'s over its base. Where seeds were run, they too must agree."""
+    other, model = (b, "final") if b else (a, "base")
+    ours, theirs = a.scores("final", task), other.scores(model, task)
+    if not ours or not theirs:
+        return None
+    paired = paired_difference(a.per_problem("final", task), other.per_problem(model, task))
+    plain = float(np.mean(ours) - np.mean(theirs))
+    half = noise.seed_margin(ours, theirs if b else theirs[:1])  # the seeds share one base
+    return Gap(
+        a=a.key,
+        b=b.key if b else "base",
+        difference=plain if paired.difference is None else paired.difference,
+        ci95=paired.ci95,
+        distinguishable=paired.distinguishable and (half is None or abs(plain) > half),
+        task=task,
+        problems=paired.problems,
+        seed_ci95=None if half is None else [plain - half, plain + half],
+    )
+
+
+def quality(task: str, entries: Sequence[Entry]) -> Finding | None:
+    means = {entry.key: float(np.mean(found)) for entry in entries if (found := entry.scores("final", task))}
+    ranked = sorted((entry for entry in entries if entry.key in means), key=lambda entry: -means[entry.key])
+    if len(ranked) < 2:
+        return None
+    gaps = [gap for other in ranked[1:] if (gap := score_gap(ranked[0], other, task))]
+    values = {entry.key: means[entry.key] for entry in ranked}
+    return _finding(f"score.{task}", f"score on {task}", "{:.3f}", values, gaps, len(entries))
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def headline(findings: Sequence[Finding], entries: Sequence[Entry]) -> str:
+    if not findings:
+        return "No winner: these runs have no figure in common yet."
+    sentences = [
+        f"{entry.label} wins on {listed(won)}."
+        for entry in entries
+        if (won := [each.title for each in findings if each.winner == entry.key])
+    ]
+    if not sentences:
+        return "No winner: no difference is shown to be larger than the noise."
+    scores = [each for each in findings if each.measure.startswith("score.")]
+    if not any(each.winner for each in scores):
+        sentences.append("There is no winner on quality." if scores else "Quality was not compared.")
+    return " ".join(sentences)

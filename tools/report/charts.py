@@ -1,0 +1,115 @@
+"""The report's charts, as SVG. Entries appear by their letters, so no name of a user's is drawn."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from opd.tools.analysis.entries import Entry, Member
+from opd.tools.analysis.formulas import mean
+from opd.tools.analysis.scores import spent_until, update_of
+from opd.tools.analysis.spending import PARTS
+from opd.tools.report import drawing
+from opd.tools.report.document import Chart
+
+_WIDTH = 4.4
+_HATCHES = ["///", "", "...", "\\\\\\", "xxx"]
+_PART_COLOURS = ["#E69F00", "#0072B2", "#BBBBBB", "#56B4E9", "#D55E00"]
+
+
+def _axes(height: float = 3.1) -> Axes:
+    return Figure(figsize=(_WIDTH, height)).add_subplot()
+
+
+def _chart(axes: Axes, title: str, caption: str) -> Chart:
+    drawing.title_and_legend(axes, title)
+    picture = io.BytesIO()
+    assert isinstance(axes.figure, Figure)
+    axes.figure.tight_layout(pad=0.4)
+    axes.figure.savefig(picture, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return Chart(title, caption, picture.getvalue())
+
+
+def _curve(member: Member, task: str, column: str) -> Iterator[tuple[float, float, list[float] | None]]:
+    for model, tasks in member.study["summary"]["benchmarks"].items():
+        update, score = update_of(model), member.score(model, task)
+        spent = None if update is None else spent_until(member.study["updates"], update, column)
+        if score is not None and spent is not None:
+            yield spent, score, tasks[task].get("ci95")
+
+
+def _is_priced(entries: Sequence[Entry]) -> bool:
+    return any(entry.figure("cost_usd") is not None for entry in entries)
+
+
+def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
+    """Against time when nothing has a price."""
+    column, unit = ("cost_usd", "$") if _is_priced(entries) else ("window_s", "seconds")
+    axes, absent = _axes(), []
+    for index, entry in enumerate(entries):
+        curves = [curve for member in entry.members if (curve := list(_curve(member, task, column))) and curve[-1][0]]
+        absent += [entry.key] * (not curves)
+        for number, curve in enumerate(curves):
+            spent, scores, _ = zip(*curve, strict=True)
+            axes.plot(spent, scores, label="" if number else entry.key, linewidth=1.3, **drawing.look(index))
+            for x, _, interval in curve:
+                if interval:
+                    axes.vlines(x, interval[0], interval[1], color=drawing.colour(index), linewidth=1)
+    if len(absent) == len(entries):
+        return None
+    if (teacher := mean(each for entry in entries for each in entry.scores(f"teacher-{task}", task))) is not None:
+        axes.axhline(teacher, color=drawing.GREY, linewidth=0.8, label="teacher")
+    axes.set(xlabel=f"{unit} spent, with start-up", ylabel="score", ylim=(0, 1.04))
+    axes.set_xlim(-0.03 * axes.dataLim.x1, 1.05 * axes.dataLim.x1)
+    left_out = f" Left out for want of a score or a cost: {', '.join(absent)}." * bool(absent)
+    return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval where it has one.{left_out}")
+
+
+def spending(entries: Sequence[Entry]) -> Chart | None:
+    unit = "usd" if _is_priced(entries) else "seconds"
+    shown = [entry for entry in entries if entry.figure("total", unit)]
+    if not shown:
+        return None
+    axes, left = _axes(1.7 + 0.36 * len(shown)), [0.0] * len(shown)
+    for (part, label), colour, hatch in zip(PARTS.items(), _PART_COLOURS, _HATCHES, strict=True):
+        widths = [entry.figure("split", part, unit) or 0.0 for entry in shown]
+        if any(widths):
+            keys = [entry.key for entry in shown]
+            axes.barh(keys, widths, 0.6, left, label=label, color=colour, hatch=hatch, edgecolor="white")
+            left = [a + b for a, b in zip(left, widths, strict=True)]
+    axes.set(xlabel="$" if unit == "usd" else "seconds", xlim=(0, 1.03 * max(left)), ylim=(len(shown) - 0.5, -0.5))
+    axes.grid(axis="y", visible=False)
+    return _chart(axes, "Where it went", "Every attempt of every stage. A part that is unknown is not drawn.")
+
+
+def per_update(entries: Sequence[Entry], column: str, title: str) -> Chart | None:
+    axes = _axes()
+    for index, entry in enumerate(entries):
+        for number, rows in enumerate(member.study["updates"] for member in entry.members):
+            if any(row[column] is not None for row in rows):
+                updates, values = [row["update"] for row in rows], [row[column] for row in rows]
+                drawing.line(axes, updates, values, index, "" if number else entry.key)
+    if not axes.lines:
+        return None
+    drawing.by_update(axes)
+    return _chart(axes, title, "A line for each run.")
+
+
+def paired(gaps: list[dict[str, Any]], task: str) -> Chart | None:
+    """Between entries where there are several, since the gains over the base would dwarf those differences."""
+    own = [gap for gap in gaps if gap["task"] == task and gap["ci95"]]
+    own = [gap for gap in own if gap["b"] != "base"] or own
+    if not own:
+        return None
+    axes = _axes(1.3 + 0.3 * len(own))
+    for row, gap in enumerate(own):
+        axes.hlines(row, *gap["ci95"], color=drawing.colour(0))
+        fill = drawing.colour(0) if gap["distinguishable"] else "white"
+        axes.plot(gap["difference"], row, "o", color=drawing.colour(0), markerfacecolor=fill)
+    axes.axvline(0, color=drawing.GREY, linewidth=1)
+    axes.set_yticks(range(len(own)), [f"{gap['a']} \u2212 {gap['b']}" for gap in own])
+    axes.set(xlabel="difference in score", ylim=(len(own) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=5)
+    return _chart(axes, task, "95% intervals over problems. An open dot is within the noise.")

@@ -1,0 +1,206 @@
+"""What the report says, from the verdict down to the evidence."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from opd.tools.analysis.comparison import tasks_of
+from opd.tools.analysis.entries import Entry
+from opd.tools.analysis.formulas import mean
+from opd.tools.analysis.spending import PARTS
+from opd.tools.report import charts, wording
+from opd.tools.report.document import Block, Chart, Charts, Items, Section, Table, Text
+from opd.tools.report.wording import UNKNOWN, duration, shown, usd
+
+Report = dict[str, Any]
+Say = Callable[[float | None], str]
+
+
+def _as(form: str) -> Say:
+    return lambda value: shown(value, form)
+
+
+_FIGURES: dict[str, tuple[str, Say]] = {
+    "cost_usd": ("Cost of the updates", usd),
+    "usd_per_update": ("$ per update", usd),
+    "usd_per_million_tokens": ("$ per million trained tokens", usd),
+    "steady_usd_per_million_tokens": ("The same, after start-up", usd),
+    "median_update_s": ("Median update", duration),
+    "updates": ("Updates", _as("{:,.0f}")),
+    "train_tokens": ("Trained tokens", lambda value: shown(value and value / 1e6, "{:.3g} M")),
+    "trained_token_share": ("Generated tokens trained on", _as("{:.0%}")),
+    "filtered_ratio": ("Samples dropped as stale", _as("{:.0%}")),
+    "median_mfu": ("Median MFU", _as("{:.1%}")),
+    "max_lag": ("Largest policy lag", _as("{:.2g}")),
+    "energy_kwh": ("GPU energy", _as("{:.3g} kWh")),
+}
+
+
+def _charts(*found: Chart | None) -> Charts:
+    return Charts([chart for chart in found if chart])
+
+
+def _side_by_side(entries: Sequence[Entry], corner: str, rows: dict[str, list[str]]) -> Iterator[Table]:
+    """A row that nobody has a figure for is left out."""
+    if filled := [[label, *cells] for label, cells in rows.items() if set(cells) != {UNKNOWN}]:
+        header = [entry.key + ", imported" * bool(entry.meta["imported"]) for entry in entries]
+        yield Table([corner, *header], filled)
+
+
+def _figure(entry: Entry, say: Say, *path: str) -> str:
+    text = say(entry.figure(*path))
+    return f"{text} (est.)" if say is usd and entry.meta["cost_is_estimate"] and text != UNKNOWN else text
+
+
+def _verdict(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    verdict = report["verdict"]
+    yield Text(verdict["headline"], "lead")
+    if len(entries) > 1 and not verdict["controlled"]:
+        yield Text(wording.UNCONTROLLED, "caution")
+    rows = []
+    for entry, stored in zip(entries, report["entries"], strict=True):
+        names, meta = ", ".join(run["meta"]["name"] for run in stored["runs"]), entry.meta
+        marks = ", imported" * bool(meta["imported"]) + ", hosted" * meta["hosted"]
+        setup = f"{meta['framework']}{marks}; {meta['recipe']['name']} on {meta['layout']} ({stored['hardware']})"
+        rows.append([entry.key, names, setup])
+    yield Table(["Entry", "Runs", "Set-up"], rows, text_columns=3)
+    is_one_run = len(entries) == len(entries[0].members) == 1
+    findings = [finding["text"] for finding in verdict["findings"]]
+    yield Items(list(wording.answers(entries[0].members[0].study)) if is_one_run else findings)
+    if findings:
+        yield Text("Figures per million tokens leave out the update that holds the start-up.", "small")
+    yield Items([warning["text"] for warning in report["warnings"]], "caution")
+
+
+def _final(entry: Entry, model: str, task: str) -> str:
+    if len(entry.members) == 1:
+        return wording.score(entry.members[0].study["summary"]["benchmarks"].get(model, {}).get(task)) or UNKNOWN
+    scores = entry.scores(model, task)
+    return shown(mean(scores), f"{{:.3f}} (mean of {len(scores)})")
+
+
+def _reached(runs: list[dict[str, Any]]) -> str:
+    if not (hits := [run for run in runs if run["update"] is not None]):
+        return "not reached" if runs else UNKNOWN
+    some = f" ({len(hits)} of {len(runs)} runs)" * (len(hits) < len(runs))
+    return wording.amount(mean(run["usd"] for run in hits), mean(run["seconds"] for run in hits)) + some
+
+
+def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    tasks = tasks_of(entries)
+    yield _charts(*(charts.quality_against_cost(entries, task) for task in tasks))
+    rows = {}
+    for task in tasks:
+        for label, model in (("final", "final"), ("base", "base"), ("teacher", f"teacher-{task}")):
+            rows[f"{task}, {label}"] = [_final(entry, model, task) for entry in entries]
+        if target := report["targets"].get(task):
+            rows[f"{task}, to {target['score']:.3g}"] = [_reached(target["entries"][each.key]) for each in entries]
+    if not (scores := list(_side_by_side(entries, "Score [95% interval]", rows))):
+        yield Text("No run has a benchmark score.")
+    yield from scores
+    rows = {label: [_figure(entry, say, name) for entry in entries] for name, (label, say) in _FIGURES.items()}
+    yield from _side_by_side(entries, "Cost and speed", rows)
+
+
+def _interval(bounds: list[float] | None) -> str:
+    return "[{:+.3f}, {:+.3f}]".format(*bounds) if bounds else UNKNOWN
+
+
+def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    if not (gaps := report["paired"]):
+        yield Text("There are no two scores to pair.")
+        return
+    yield Text(
+        "Final scores, compared problem by problem, which takes out how much the problems differ. A difference is "
+        "clear when zero lies outside its 95% interval over problems, and over seeds where there are several."
+    )
+    yield _charts(*(charts.paired(gaps, task) for task in tasks_of(entries)))
+    rows = [
+        [
+            f"{gap['a']} \u2212 {gap['b']}, {gap['task']}",
+            "clear" if gap["distinguishable"] else "noise" if gap["ci95"] else "untested",
+            f"{gap['difference']:+.3f}",
+            _interval(gap["ci95"]),
+            _interval(gap["seed_ci95"]),
+            str(gap["problems"] or UNKNOWN),
+        ]
+        for gap in gaps
+    ]
+    yield Table(["Pair", "Finding", "Difference", "Over problems", "Over seeds", "Problems"], rows, text_columns=2)
+
+
+def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    rows = []
+    for each in report["seeds"]:
+        label, say = _FIGURES.get(each["measure"], (each["measure"].removeprefix("score."), _as("{:.3f}")))
+        figures = (each["mean"], each["sd"], min(each["values"]), max(each["values"]))
+        rows.append([f"{each['entry']}, {label}", *map(say, figures), str(len(each["values"]))])
+    if rows:
+        yield Table(["Measure", "Mean", "SD", "Lowest", "Highest", "Runs"], rows)
+    else:
+        yield Text("Not measured: no entry has two runs. Run again with --set seed=1 and another --out, and compare.")
+
+
+def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    header, rows, agreed = [entry.key for entry in entries], [], []
+    reasons: list[str] = []
+    for row in report["parity"]:
+        cells = []
+        for key, cell in row["entries"].items():
+            if cell["reasons"]:
+                reasons.append(f"[{len(reasons) + 1}] {key}, {row['field']}: {' '.join(cell['reasons'])}")
+            cells.append(f"differs [{len(reasons)}]" if cell["reasons"] else cell["status"])
+        if any(cell["reasons"] for cell in row["entries"].values()):
+            rows.append([row["field"], *cells])
+        else:
+            agreed.append(row["field"])
+    raw = [entry["site_settings"] for entry in report["entries"]]
+    for key in dict.fromkeys(key for settings in raw for key in settings):
+        rows.append([f"site: {key}", *(str(settings.get(key, "not set")) for settings in raw)])
+    if rows:
+        yield Table(["Field", *header], rows, text_columns=1 + len(header))
+        yield Items(reasons, "small")
+    if len(unplanned := [entry.key for entry in entries if entry.members[0].plan is None]) < len(entries):
+        others = f" in {', '.join(agreed)}" * bool(agreed)
+        yield Text(f"No plan declares a deviation{others or ' in any other field' * bool(rows)}.", "small" * bool(rows))
+    if unplanned:
+        yield Text(f"How closely {', '.join(unplanned)} followed the recipe is unknown: there is no plan to read.")
+    if differing := report["recipe_differences"]:
+        yield Text("Where the recipes differ", "heading")
+        rows = [[key, *("not set" if v is None else str(v) for v in each.values())] for key, each in differing.items()]
+        yield Table(["Key", *header], rows, text_columns=1 + len(header))
+
+
+def _time_and_money(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    yield _charts(charts.spending(entries), charts.per_update(entries, "step_s", "Seconds per update"))
+    paths = {**{label: ("split", part) for part, label in PARTS.items()}, "Total": ("total",)}
+    for corner, unit, say in (("Cost", "usd", usd), ("Time", "seconds", duration)):
+        rows = {label: [_figure(entry, say, *path, unit) for entry in entries] for label, path in paths.items()}
+        yield from _side_by_side(entries, corner, rows)
+
+
+def _runs(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    is_one_run = len(entries) == len(entries[0].members) == 1
+    for entry in entries:
+        for study in (member.study for member in entry.members):
+            meta = study["meta"]
+            seed = "" if meta["imported"] else f", seed {meta['recipe']['seed']}"
+            yield Text(f"{entry.key}: {meta['name']}{seed}", "heading")
+            yield Items([] if is_one_run else list(wording.answers(study)))
+            basis = []
+            if meta["gpu"] and meta["active_parameters"]:
+                peak, count = meta["gpu"]["peak_tflops"], meta["active_parameters"] / 1e9
+                basis = [f"MFU assumes {peak:g} TFLOPS a GPU and {count:.3g} billion active parameters."]
+            yield Items([*wording.remarks(meta), *basis], "small")
+
+
+def sections(report: Report, entries: Sequence[Entry]) -> list[Section]:
+    writers = {
+        "Verdict": _verdict,
+        "Quality against cost": _quality,
+        "Paired intervals": _paired,
+        "Spread over seeds": _seeds,
+        "Parity": _parity,
+        "Time and money": _time_and_money,
+        "Runs": _runs,
+    }
+    return [Section(title, list(write(report, entries))) for title, write in writers.items()]
