@@ -1,0 +1,39 @@
+"""The adapter for Prime-RL."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opd.frameworks.prime_rl import planning, reading
+from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, TRAINER_OUTPUT, state_folder
+from opd.shared.adapter import Adapter, Launch
+from opd.shared.records import Sample, Update
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Plan
+from opd.shared.spec.spec import Spec
+
+
+def _saved_weights(run: RunFolder) -> dict[int, Path]:
+    """The trainer marks its Hugging Face weights last, once they and the state to resume from are whole."""
+    return reading.by_step(marker.parent for marker in state_folder(run).glob("weights/step_*/STABLE"))
+
+
+class PrimeRL(Adapter):
+    def plan(self, spec: Spec, launch: Launch) -> Plan:
+        return planning.plan(spec, launch)
+
+    def updates(self, attempt: Path) -> list[Update]:
+        return reading.updates([attempt / each / "metrics.jsonl" for each in (TRAINER_OUTPUT, ORCHESTRATOR_OUTPUT)])
+
+    def read_logs(self, files: Sequence[Path]) -> list[Update]:
+        return reading.updates(files)
+
+    def samples(self, attempt: Path) -> Iterator[Sample]:
+        """The orchestrator records a batch when it sends it, which may be before a crash of the trainer."""
+        return reading.samples(attempt / ORCHESTRATOR_OUTPUT, {update.update for update in self.updates(attempt)})
+
+    def resume_point(self, run: RunFolder) -> int:
+        states = reading.by_step(each.parents[1] for each in state_folder(run).glob("checkpoints/*/trainer/.metadata"))
+        return max(states.keys() & {*_saved_weights(run), *run.exported_updates()}, default=0)
+
+    def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:
+        return _saved_weights(launch.run).get(update) or super().export(spec, launch, update, target)

@@ -1,0 +1,1 @@
+"""Code that runs inside Prime-RL's runtime."""

@@ -1,0 +1,179 @@
+"""Prime-RL's plan. Its own launcher gives the policy whole nodes and starts no teachers, so we start each part."""
+
+import json
+from typing import Any
+
+from opd.frameworks.common import staging
+from opd.frameworks.common.layouts import require_layout
+from opd.frameworks.common.ledger import Ledger, nested
+from opd.frameworks.common.prompts import data_process
+from opd.frameworks.common.staging import hook_env, in_runtime
+from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, Network
+from opd.frameworks.prime_rl.settings import PROGRAMS, TASK_PACKAGE, account
+from opd.shared.adapter import Launch
+from opd.shared.errors import BadInput, nearest
+from opd.shared.files import PACKAGE
+from opd.shared.runtime.plan import Plan, Process
+from opd.shared.spec.layout import Layout
+from opd.shared.spec.recipe import Recipe
+from opd.shared.spec.spec import Spec
+
+PIN = "0.8.0"
+_ENV = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
+"""What upstream's launcher sets. Its engines set the rest of theirs themselves."""
+
+Configs = dict[str, dict[str, dict[str, Any]]]
+"""By the kind of program, then by process."""
+
+
+def _obstacle(layout: Layout, recipe: Recipe) -> str | None:
+    sizes = [node.trainer_gpus for node in layout.nodes if node.trainer_gpus]
+    if len(set(sizes)) > 1:
+        return "Its trainer nodes must have the same number of GPUs."
+    for field in ("expert_parallel", "context_parallel"):
+        if sum(sizes) % getattr(layout.trainer, field):
+            return f"trainer.{field} must divide the trainer's {sum(sizes)} GPUs."
+    return None
+
+
+def _configs(ledger: Ledger, launch: Launch, network: Network) -> Configs:
+    for key in ledger.passed:
+        program, _, rest = key.partition(".")
+        if program not in PROGRAMS or not rest:
+            raise BadInput(
+                f"runtimes.prime-rl.settings.{key}: write a setting as PROGRAM.KEY. {nearest(program, PROGRAMS)}"
+            )
+        if key == "orchestrator.train.source":
+            raise BadInput(f"runtimes.prime-rl.settings.{key}: name one task's key, as in {key}.0.ratio.")
+    trees = nested(ledger.passed)
+    train = trees["orchestrator"]["train"]
+    train["source"] = list(train["source"].values())
+    configs: Configs = {program: {program: trees[program]} for program in ("trainer", "orchestrator")}
+    for server in network.servers:
+        tree, task = trees[server.slot.role], server.slot.task
+        own = {"server": {**tree.get("server", {}), "host": server.host, "port": server.port}}
+        if task:
+            own["model"] = {**tree["model"], "name": launch.models[f"teacher-{task}"]}
+        configs.setdefault(server.slot.role, {})[server.name] = tree | own
+    configs["tasks"] = {
+        f"tasks-{task}": {
+            "env": source["env"],
+            "serve": {**source.get("serve", {}), "address": f"tcp://127.0.0.1:{port}"},
+        }
+        for (task, port), source in zip(network.task_ports.items(), train["source"], strict=False)
+    }
+    return configs
+
+
+def _config_name(process: str) -> str:
+    return f"configs/{process}.json"
+
+
+def _program(spec: Spec, launch: Launch, module: str, name: str, role: str, **fields: Any) -> Process:
+    arguments = ["-m", f"prime_rl.entrypoints.{module}", "@", launch.folder / _config_name(name)]
+    return in_runtime(spec, name, arguments, role, env=_ENV | hook_env(launch), **fields)
+
+
+def _services(spec: Spec, launch: Launch, network: Network) -> list[Process]:
+    engines = [
+        _program(
+            spec,
+            launch,
+            "inference",
+            server.name,
+            server.slot.role,
+            node=server.slot.node,
+            gpus=server.slot.gpus,
+            ports=[server.port],
+            service=True,
+            after=["check"],
+            ready_url=f"{server.url}/health",
+            metrics_url=f"{server.url}/metrics",
+            teaches=server.slot.task,
+        )
+        for server in network.servers
+    ]
+    beside = {"node": network.node, "gpus": (), "service": True}
+    policy = network.serving(None)
+    router = Process(
+        name="router",
+        role="router",
+        runtime=spec.framework,
+        argv=[
+            *("vllm-router", "--policy", "consistent_hash", "--request-id-headers", "x-session-id"),
+            *("--host", network.host, "--port", str(network.router)),
+            *("--prometheus-port", str(network.router_metrics)),
+            *("--worker-urls", *(server.url for server in policy)),
+        ],
+        ports=[network.router, network.router_metrics],
+        after=[server.name for server in policy],
+        ready_port=network.router,
+        **beside,
+    )
+    tasks = [  # they listen on loopback, and the orchestrator waits for them itself
+        _program(spec, launch, "env_server", f"tasks-{task}", "tasks", ports=[port], after=["check"], **beside)
+        for task, port in network.task_ports.items()
+    ]
+    return [*engines, router, *tasks]
+
+
+def _trainers(spec: Spec, launch: Launch, network: Network) -> list[Process]:
+    env = _ENV | hook_env(launch) | {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    if spec.layout.trainer.cpu_optimizer:
+        env["OMP_NUM_THREADS"] = "16"  # on one thread, Adam on the CPU idles every GPU
+    return [
+        in_runtime(
+            spec,
+            f"trainer-{rank}" if rank else "trainer",
+            [
+                *("-m", "torch.distributed.run", f"--nnodes={len(network.trainers)}", f"--node-rank={rank}"),
+                *(f"--master-addr={network.host}", f"--master-port={network.rendezvous}"),
+                f"--nproc-per-node={len(slot.gpus)}",
+                *("-m", "prime_rl.trainer.rl.train", "@", launch.folder / _config_name("trainer")),
+            ],
+            "trainer",
+            node=slot.node,
+            gpus=slot.gpus,
+            env=env,
+            ports=[] if rank else [network.rendezvous, network.broadcast, *network.transport],
+            after=["check"],  # it loads its weights while the engines load theirs
+            fatal_patterns=["Error parsing orchestrator config"],  # it would log this and wait for ever
+        )
+        for rank, slot in enumerate(network.trainers)
+    ]
+
+
+def plan(spec: Spec, launch: Launch) -> Plan:
+    require_layout(spec, _obstacle)
+    network = Network(spec, launch)
+    ledger = account(spec, launch, network)
+    configs = _configs(ledger, launch, network)
+    paths = {kind: [str(launch.folder / _config_name(name)) for name in own] for kind, own in configs.items()}
+    files = {
+        **{
+            _config_name(name): json.dumps(tree, indent=2) + "\n"
+            for own in configs.values()
+            for name, tree in own.items()
+        },
+        **staging.check_files(paths, ledger.expected),
+        **staging.hook_files("prime_rl"),
+        **staging.package_files(PACKAGE / "frameworks" / "prime_rl" / TASK_PACKAGE, TASK_PACKAGE),
+    }
+    if launch.finished:  # with `skip_progress` the orchestrator reads nothing from this file, but it must exist
+        files[f"{ORCHESTRATOR_OUTPUT}/checkpoints/step_{launch.finished}/orchestrator/progress.pt"] = ""
+    setup = [
+        staging.version_process(spec, launch, PIN, package="prime-rl"),
+        staging.check_process(spec, launch, staging.hook("prime_rl", "check"), hook_env(launch)),
+        data_process(launch, "opd.frameworks.prime_rl.prompts", launch.folder / PROMPTS, launch.finished),
+    ]
+    services = _services(spec, launch, network)
+    waits_for = ["data", "router", *(server.name for server in network.servers)]
+    orchestrator = _program(
+        spec, launch, "orchestrator", "orchestrator", "orchestrator", node=network.node, gpus=(), after=waits_for
+    )
+    return Plan(
+        processes=[*setup, *services, *_trainers(spec, launch, network), orchestrator],
+        files=files,
+        settings=ledger.settings,
+        deviations=ledger.deviations,
+    )

@@ -1,0 +1,197 @@
+"""The recipe in Prime-RL's keys. A key begins with its program: `trainer`, `orchestrator`, `policy` or `teacher`."""
+
+import re
+from pathlib import Path
+
+from opd.frameworks.common.ledger import FRAMEWORK, Ledger
+from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, TRAINER_OUTPUT, Network, state_folder
+from opd.shared.adapter import Launch
+from opd.shared.spec.spec import Spec
+
+PROGRAMS = ("trainer", "orchestrator", "policy", "teacher")
+TASK_PACKAGE = "rg_tasks"
+ADAM_EPS = 1e-8
+"""PyTorch's default, which Prime-RL has no key for."""
+
+
+def renderer(model: str) -> str:
+    """`auto` knows hub names only, and we pass a folder. `default` applies the model's own chat template."""
+    known = re.fullmatch(r"Qwen/Qwen(3\.[56])-35B-A3B", model)
+    return f"qwen{known[1]}" if known else "default"
+
+
+def _batch(ledger: Ledger, launch: Launch) -> None:
+    recipe = ledger.spec.recipe
+    for program in ("trainer", "orchestrator"):
+        ledger.set("student.model", f"{program}.model.name", launch.models["base"])
+        ledger.set("updates", f"{program}.max_steps", recipe.updates)
+    ledger.set("student.model", "policy.model.name", launch.models["base"])
+    ledger.set("seed", "policy.seed", recipe.seed)
+    ledger.set("batch_prompts", "orchestrator.batch_size", recipe.batch_prompts * recipe.samples_per_prompt)
+    ledger.set("samples_per_prompt", "orchestrator.group_size", recipe.samples_per_prompt)
+    if ledger.spec.layout.in_flight < recipe.samples_per_prompt:
+        ledger.refuse("samples_per_prompt", "a prompt's samples must fit in layout.in_flight. Raise that.")
+    ledger.set("layout.in_flight", "orchestrator.max_inflight_episodes", ledger.spec.layout.in_flight)
+    if recipe.max_policy_lag == 0:
+        ledger.refuse("max_policy_lag", "it always generates one batch ahead of the trainer. Set it to 1.")
+    ledger.set("max_policy_lag", "orchestrator.max_off_policy_steps", recipe.max_policy_lag)  # upstream: 8
+    ledger.deviate(
+        "max_policy_lag",
+        "Only weight syncs during a response count, not its wait for a batch, so a trained sample can lag by 2 more. "
+        "Late responses are cancelled, not awaited, which favours short ones; they count as filtered.",
+    )
+
+
+def _tasks(ledger: Ledger, launch: Launch, network: Network) -> None:
+    teachers = ledger.spec.recipe.teachers
+    for index, (task, teacher) in enumerate(teachers.items()):
+        if teacher.url:
+            ledger.refuse(f"tasks.{task}.teacher", "it scores through its own build of vLLM. Give a model, not a url.")
+        source = f"orchestrator.train.source.{index}"
+        ledger.set("tasks", f"{source}.name", task)
+        ledger.set("loss", f"{source}.algo.type", "opd")  # upstream: GRPO
+        ledger.set("tasks", f"{source}.algo.teacher.name", launch.models[f"teacher-{task}"])
+        ledger.set("tasks", f"{source}.algo.teacher.base_url", [f"{each.url}/v1" for each in network.serving(task)])
+        ledger.expect("tasks", f"{source}.ratio", 1)
+        ledger.set("data", f"{source}.env.taskset.id", TASK_PACKAGE)
+        ledger.set("data", f"{source}.env.taskset.path", str(launch.folder / PROMPTS / f"{task}.jsonl"))
+        ledger.set(FRAMEWORK, f"{source}.env.agent.harness.id", TASK_PACKAGE)
+        ledger.set(FRAMEWORK, f"{source}.env.agent.runtime.type", "subprocess")
+    if len(teachers) > 1:
+        ledger.deviate("tasks", "Each prompt's task is drawn at random, so shares are equal only on average.")
+    ledger.deviate(
+        "loss",
+        "Tokens whose probability fell by more than 0.2 since sampling are masked, and 0.001 x the squared log-ratio "
+        "is added; neither can be turned off. The reverse KL shown is a mean of per-sequence means.",
+    )
+
+
+def _optimizer(ledger: Ledger) -> None:
+    adam = ledger.spec.recipe.optimizer
+    ledger.set("optimizer.lr", "trainer.optim.type", "adamw")
+    ledger.set("optimizer.lr", "trainer.optim.lr", adam.lr)
+    ledger.set("optimizer.betas", "trainer.optim.betas1", adam.betas[0])
+    ledger.set("optimizer.betas", "trainer.optim.betas2", adam.betas[1])
+    ledger.set("optimizer.weight_decay", "trainer.optim.weight_decay", adam.weight_decay)  # upstream: 0.01
+    ledger.set("optimizer.clip_grad_norm", "trainer.optim.max_norm", adam.clip_grad_norm)  # DeepEP would unset it
+    ledger.set("optimizer.master_weights", "trainer.model.optimization_dtype", "float32")
+    ledger.expect("optimizer.master_weights", "trainer.model.vlm", None)  # it demands bf16 master weights
+    ledger.expect("loss", "trainer.model.freeze_moe_router", False)
+    if adam.eps != ADAM_EPS:
+        ledger.refuse("optimizer.eps", f"it has no such setting. Use {ADAM_EPS}.")
+    ledger.note("optimizer.eps", "PyTorch's default", ADAM_EPS)
+    if adam.schedule != "constant":
+        ledger.refuse("optimizer.schedule", f"its schedules differ from {adam.schedule}. Use constant.")
+    warming = adam.warmup_updates > 1
+    for field in ("optimizer.schedule", "optimizer.warmup_updates"):
+        ledger.set(field, "trainer.scheduler.type", "linear" if warming else "constant")
+    if warming:  # it counts from 0, and starts at min_lr
+        ledger.set("optimizer.warmup_updates", "trainer.scheduler.warmup_steps", adam.warmup_updates - 1)
+        ledger.set("optimizer.warmup_updates", "trainer.scheduler.min_lr", adam.lr / adam.warmup_updates)
+        ledger.set("optimizer.schedule", "trainer.scheduler.decay_steps", 0)
+
+
+def _sampling(ledger: Ledger) -> None:
+    recipe = ledger.spec.recipe
+    sampling = recipe.sampling
+    ledger.set("sampling.thinking", "orchestrator.renderer.name", renderer(recipe.student.model))
+    ledger.set("sampling.thinking", "orchestrator.renderer.enable_thinking", sampling.thinking)
+    if sampling.temperature > 2:
+        ledger.refuse("sampling.temperature", "it allows at most 2.")
+    ledger.set("sampling.temperature", "orchestrator.train.sampling.temperature", sampling.temperature)
+    if sampling.temperature != 1:
+        ledger.deviate("sampling.temperature", "Teachers score at temperature 1, which changes the objective.")
+    if sampling.top_p != 1:
+        ledger.refuse("sampling.top_p", "it trains on the whole distribution only. Use 1.")
+    if sampling.top_k is not None:
+        ledger.refuse("sampling.top_k", "it trains on the whole distribution only. Use null.")
+    ledger.expect("sampling.top_p", "request.top_p", 1)
+    ledger.expect("sampling.top_k", "request.extra_body.top_k", -1)
+    ledger.set(
+        "sampling.response_tokens", "orchestrator.train.sampling.max_completion_tokens", sampling.response_tokens
+    )
+    ledger.set("sampling.context_tokens", "orchestrator.seq_len", sampling.context_tokens)  # upstream truncates at 2048
+    ledger.set("sampling.context_tokens", "policy.model.max_model_len", sampling.context_tokens)
+    ledger.set("sampling.context_tokens", "teacher.model.max_model_len", sampling.context_tokens + 1)  # it writes one
+
+
+def _trainer(ledger: Ledger, network: Network) -> None:
+    trainer, context = ledger.spec.layout.trainer, ledger.spec.recipe.sampling.context_tokens
+    packed = trainer.tokens_per_gpu * trainer.context_parallel
+    if packed < context:
+        ledger.refuse(
+            "layout.trainer.tokens_per_gpu",
+            f"times context_parallel it is {packed}, so samples of up to {context} tokens would be cut. Raise either.",
+        )
+    ledger.set("layout.trainer.tokens_per_gpu", "trainer.model.seq_len", packed)
+    ledger.set("layout.trainer.expert_parallel", "trainer.model.ep", trainer.expert_parallel)
+    ledger.set("layout.trainer.context_parallel", "trainer.model.cp", trainer.context_parallel)
+    # The default, ring, passes validation and then raises on linear attention.
+    ledger.set("layout.trainer.context_parallel", "trainer.model.cp_style", "ulysses")
+    ledger.set("layout.trainer.cpu_optimizer", "trainer.model.fsdp_cpu_offload", trainer.cpu_optimizer)
+    # Upstream's default, which parks Adam's state on the CPU between steps and still runs Adam on the GPU.
+    ledger.set("layout.trainer.cpu_optimizer", "trainer.model.optim_cpu_offload", False)
+    if not trainer.cpu_optimizer:
+        ledger.set(FRAMEWORK, "trainer.model.ac_offloading", None)  # on by default, and not needed with this memory
+    for field, used in (
+        ("tensor_parallel", trainer.tensor_parallel > 1),
+        ("sequence_parallel", trainer.sequence_parallel),
+    ):
+        if used:
+            ledger.deviate(f"layout.trainer.{field}", "The trainer is FSDP, which shards the weights in its place.")
+        else:
+            ledger.note(f"layout.trainer.{field}", "FSDP has none")
+    ledger.note("layout.nodes", "torchrun --nproc-per-node", len(network.trainers[0].gpus))
+
+
+def _engines(ledger: Ledger, network: Network) -> None:
+    layout, patience = ledger.spec.layout, ledger.spec.site.startup_timeout
+    for role, engine in (("policy", layout.policy), ("teacher", layout.teacher)):
+        ledger.set(f"layout.{role}.tensor_parallel", f"{role}.parallel.tp", engine.tensor_parallel)
+        ledger.set(f"layout.{role}.memory_fraction", f"{role}.gpu_memory_utilization", engine.memory_fraction)
+        ledger.set(FRAMEWORK, f"{role}.router", None)  # upstream gives every engine a router, and moves its port
+    policy = network.serving(None)
+    ledger.set(FRAMEWORK, "orchestrator.model.client.base_url", [f"http://{network.host}:{network.router}/v1"])
+    ledger.set(FRAMEWORK, "orchestrator.model.client.admin_base_url", [f"{each.url}/v1" for each in policy])
+    ledger.set(FRAMEWORK, "policy.weight_broadcast.type", "nccl")  # upstream syncs through files
+    broadcast = {
+        "type": "nccl",
+        "host": network.host,
+        "port": network.broadcast,
+        "timeout": patience,
+        "inference_world_size": sum(len(each.slot.gpus) for each in policy),
+    }
+    transport = {"type": "zmq", "host": network.host, "port": network.transport[0]}
+    for program in ("trainer", "orchestrator"):  # nothing upstream checks that their two files agree
+        for section, values in (("weight_broadcast", broadcast), ("rollout_transport", transport)):
+            for key, value in values.items():
+                ledger.set(FRAMEWORK, f"{program}.{section}.{key}", value)
+    ledger.set(FRAMEWORK, "orchestrator.env_server_base_port", min(network.task_ports.values()))
+    ledger.set(FRAMEWORK, "trainer.dist_timeout_seconds", patience)
+
+
+def _files(ledger: Ledger, launch: Launch) -> None:
+    state = state_folder(launch.run)
+    outputs: dict[str, Path] = {"trainer": TRAINER_OUTPUT, "orchestrator": ORCHESTRATOR_OUTPUT}
+    for program, output in outputs.items():
+        ledger.set(FRAMEWORK, f"{program}.output_dir", str(launch.folder / output))
+        ledger.set(FRAMEWORK, f"{program}.file_monitor.filename", "metrics.jsonl")
+        ledger.set(FRAMEWORK, f"{program}.ckpt.resume_step", launch.finished or None)
+    ledger.set("checkpoint_every", "trainer.ckpt.interval", ledger.spec.recipe.checkpoint_every)
+    ledger.expect("checkpoint_every", "trainer.ckpt.weights.save_format", "safetensors")
+    ledger.set(FRAMEWORK, "trainer.ckpt.output_dir", str(state))
+    ledger.set(FRAMEWORK, "trainer.model.conversion_dir", str(state))  # upstream writes into the base's folder
+    ledger.set(FRAMEWORK, "orchestrator.ckpt.skip_progress", True)  # an attempt's prompts begin where it resumes
+
+
+def account(spec: Spec, launch: Launch, network: Network) -> Ledger:
+    ledger = Ledger(spec)
+    _batch(ledger, launch)
+    _tasks(ledger, launch, network)
+    _optimizer(ledger)
+    _sampling(ledger)
+    _trainer(ledger, network)
+    _engines(ledger, network)
+    _files(ledger, launch)
+    ledger.add_site_settings()
+    return ledger
