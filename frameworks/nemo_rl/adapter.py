@@ -1,0 +1,62 @@
+"""The adapter for NeMo-RL."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from opd.frameworks.nemo_rl import planning, reading
+from opd.frameworks.nemo_rl.places import CONFIG, OUTPUT, ROLES, checkpoints, tokenizer_copy
+from opd.shared.adapter import Adapter, Launch
+from opd.shared.files import read_json, read_text
+from opd.shared.records import Sample, Update
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Placement, Plan
+from opd.shared.spec.spec import Spec
+
+
+def _saved(run: RunFolder) -> dict[int, Path]:
+    """A checkpoint is `tmp_step_N` until it is whole."""
+    return {
+        int(name[1]): each for each in checkpoints(run).glob("*") if (name := re.fullmatch(r"step_(\d+)", each.name))
+    }
+
+
+def _config(attempt: Path) -> Any:
+    return yaml.safe_load(read_text(attempt / CONFIG))
+
+
+class NemoRL(Adapter):
+    def plan(self, spec: Spec, launch: Launch) -> Plan:
+        return planning.plan(spec, launch)
+
+    def updates(self, attempt: Path) -> list[Update]:
+        return reading.updates(sorted((attempt / OUTPUT).glob("exp_*/tensorboard/events.out.tfevents.*")))
+
+    def read_logs(self, files: Sequence[Path]) -> list[Update]:
+        return reading.updates(files)
+
+    def samples(self, attempt: Path) -> Iterator[Sample]:
+        finished = {update.update for update in self.updates(attempt)}
+        if finished:
+            policy = _config(attempt)["policy"]
+            limits = policy["generation"]["max_new_tokens"], policy["max_total_sequence_length"]
+            decode = reading.decoder(tokenizer_copy(RunFolder(attempt.parents[1])))
+            yield from reading.samples(attempt / OUTPUT, finished, limits, decode)
+
+    def placements(self, attempt: Path) -> list[Placement]:
+        if not (attempt / ROLES).exists():
+            return []
+        gpus = tuple(range(_config(attempt)["cluster"]["gpus_per_node"]))
+        return [
+            Placement(role=role, host=host, gpus=gpus) for host, role in read_json(attempt / ROLES)["roles"].items()
+        ]
+
+    def resume_point(self, run: RunFolder) -> int:
+        return max(_saved(run), default=0)
+
+    def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:
+        step = _saved(launch.run).get(update)
+        return planning.export(spec, launch, step, target) if step else super().export(spec, launch, update, target)

@@ -1,0 +1,1 @@
+"""Code that runs inside NeMo-RL's runtime."""

@@ -1,0 +1,107 @@
+"""NeMo-RL's plans: training on Ray, and the export of a checkpoint."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from opd.frameworks.common import staging
+from opd.frameworks.common.layouts import require_layout
+from opd.frameworks.common.ledger import nested
+from opd.frameworks.common.prompts import data_process
+from opd.frameworks.common.ray import ray_cluster
+from opd.frameworks.nemo_rl.places import CONFIG, PROMPTS, ROLES, checkout, converted
+from opd.frameworks.nemo_rl.settings import account
+from opd.shared.adapter import Launch
+from opd.shared.errors import BadInput
+from opd.shared.runtime.plan import Plan, Process
+from opd.shared.spec.layout import Layout
+from opd.shared.spec.recipe import Recipe
+from opd.shared.spec.spec import Spec
+
+PIN = "7ea279ab"
+FAILED_SYNC = [
+    r"Error in VllmInternalWorkerExtension\.update_weights",
+    r"Worker failed to update weights",
+    r"Exception during collective_rpc for weight update",
+    r"Policy generation (refit|preparation) failed",
+]
+"""After the first three the trainer may wait in its broadcast for ever; after the last, the driver exits with 0."""
+
+
+def _obstacle(layout: Layout, recipe: Recipe) -> str | None:
+    for node in layout.nodes:
+        roles = (node.trainer_gpus, node.teachers * layout.teacher.gpus, node.policy_engines * layout.policy.gpus)
+        if layout.gpus_per_node not in roles or node.teachers > 1:
+            return "It gives whole nodes to the trainer, to the policy and to each teacher."
+    teacher_nodes = sum(node.teachers for node in layout.nodes)
+    if teacher_nodes % len(recipe.teachers):
+        return f"Its {len(recipe.teachers)} teachers cannot share {teacher_nodes} nodes equally."
+    gpus, trainer = sum(node.trainer_gpus for node in layout.nodes), layout.trainer
+    replicas, rest = divmod(gpus, trainer.tensor_parallel * trainer.context_parallel)
+    if rest or gpus % trainer.expert_parallel:
+        return f"The trainer's parallel sizes must divide its {gpus} GPUs."
+    if recipe.batch_prompts * recipe.samples_per_prompt % replicas:
+        return f"The samples of a batch must divide among the trainer's {replicas} data-parallel ranks."
+    return None
+
+
+def _literal(value: Any) -> Any:
+    """OmegaConf would read `${...}` in a path as a reference. Backslashes before it are its escapes."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def plan(spec: Spec, launch: Launch) -> Plan:
+    for task, teacher in spec.recipe.teachers.items():
+        if teacher.url:
+            raise BadInput(f"tasks.{task}.teacher: nemo-rl loads its teachers itself. Give a model, not a url.")
+    require_layout(spec, _obstacle)
+    ledger, source = account(spec, launch), checkout(spec)
+    passed = {"defaults": f"{source}/examples/configs/grpo_math_1B.yaml", **ledger.passed}
+    env = staging.hook_env(launch, source) | {
+        "NRL_MEGATRON_CHECKPOINT_DIR": str(converted(launch.run)),  # upstream: under HOME, which a container loses
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "PYTHONUNBUFFERED": "1",
+    }
+    ray = ray_cluster(spec, launch, spec.layout.slots(spec.recipe), env, after=["check"], keeps_roles=False)
+    watch = ["-m", staging.hook("nemo_rl", "roles"), launch.folder / ROLES]
+    roles = staging.in_runtime(spec, "roles", watch, env=ray.env, after=[ray.ready], service=True, optional=True)
+    driver = staging.in_runtime(
+        spec,
+        "driver",
+        [f"{source}/examples/nemo_gym/run_grpo_nemo_gym.py", "--config", launch.folder / CONFIG],
+        "trainer",
+        env=ray.env,
+        after=["data", ray.ready],
+        fatal_patterns=FAILED_SYNC,
+    )
+    setup = [
+        staging.version_process(spec, launch, PIN, checkout=source),
+        staging.check_process(spec, launch, staging.hook("nemo_rl", "check"), env),
+        data_process(launch, "opd.frameworks.nemo_rl.prompts", launch.folder / PROMPTS, launch.models["base"]),
+    ]
+    files = {
+        CONFIG: yaml.safe_dump(nested({key: _literal(value) for key, value in passed.items()}), sort_keys=False),
+        **staging.check_files(str(launch.folder / CONFIG), ledger.expected),
+        **staging.hook_files("nemo_rl"),
+    }
+    processes = [*setup, *ray.processes, roles, driver]
+    return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
+
+
+def export(spec: Spec, launch: Launch, step: Path, target: Path) -> Plan:
+    """The converter needs Megatron, which the image has in a Python of its own, and which uv adds to a checkout."""
+    source = checkout(spec)
+    in_image = spec.site.runtime(spec.framework).image is not None
+    python = (
+        ["python-MegatronPolicyWorker"] if in_image else ["uv", "run", "--project", source, "--extra=mcore", "python"]
+    )
+    argv = [
+        *python,
+        f"{source}/examples/converters/convert_megatron_to_hf.py",
+        *("--config", step / "config.yaml", "--hf-model-name", launch.models["base"]),
+        *("--megatron-ckpt-path", step / "policy" / "weights" / "iter_0000000", "--hf-ckpt-path", target),
+        "--no-strict",  # it would leave out every shard that also holds the untrained multi-token head
+    ]
+    return Plan(processes=[Process(name="export", role="export", argv=list(map(str, argv)), runtime=spec.framework)])

@@ -1,0 +1,128 @@
+"""NeMo-RL's TensorBoard events, console output and sample dumps, as records."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from opd.frameworks.common.logs import lines_with, number
+from opd.frameworks.nemo_rl import events
+from opd.shared.errors import BadInput
+from opd.shared.files import read_log, read_text
+from opd.shared.records import Sample, Update
+
+Row = dict[str, float | None]
+_TIMER = "timing/train/"
+_STEP = f"{_TIMER}total_step_time"
+_BANNER = re.compile(r"=+ Step (\d+)/\d+ =+")
+_CONSOLE_TIMER = re.compile(r"• (Total step time|\w+): (\S+)s(?: \(\S+%\))?")
+
+
+def _event_rows(data: bytes) -> dict[int, Row]:
+    """An update's timers are logged last."""
+    rows: dict[int, Row] = defaultdict(dict)
+    for scalar in events.scalars(data):
+        rows[scalar.step][scalar.tag] = number(scalar.value)
+        if scalar.tag == _STEP:
+            rows[scalar.step]["time"] = number(scalar.wall_time)
+    return {step: row for step, row in rows.items() if _STEP in row}
+
+
+def _console_rows(path: Path) -> dict[int, Row]:
+    """The console has the timers only. Old versions print no banner, and their blocks are counted from 1."""
+    rows: dict[int, Row] = {}
+    step, row = None, dict[str, float | None]()
+    for line in lines_with(path, "= Step ", "• "):
+        if banner := _BANNER.fullmatch(line):
+            step, row = int(banner[1]), {}
+        elif not (timer := _CONSOLE_TIMER.fullmatch(line)):
+            continue
+        elif timer[1] != "Total step time":
+            row.setdefault(_TIMER + timer[1], number(timer[2]))
+        elif step is not None or row.get(_STEP) != number(timer[2]):  # else the line is repeated
+            row = rows[step or max(rows, default=0) + 1] = {_STEP: number(timer[2])}
+            step = None
+    return rows
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def _update(step: int, row: Row) -> Update:
+    teacher_minus_student = row.get("train/on_policy_distillation/teacher_student_logprob_gap_mean")
+    return Update(
+        update=step,
+        ended_at=row.get("time"),
+        step_s=row.get(_STEP),
+        wait_s=row.get(f"{_TIMER}exposed_generation"),
+        train_s=row.get(f"{_TIMER}policy_training"),
+        logprob_s=row.get(f"{_TIMER}policy_and_reference_logprobs"),
+        sync_s=row.get(f"{_TIMER}weight_sync"),
+        save_s=row.get(f"{_TIMER}checkpointing"),
+        samples=_whole(row.get("train/global_valid_seqs")),
+        train_tokens=_whole(row.get("train/total_num_tokens")),
+        reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
+        grad_norm=row.get("train/grad_norm"),
+        lr=row.get("train/lr"),
+    )
+
+
+def updates(files: Iterable[Path]) -> list[Update]:
+    """Of event files and console logs. An update's events win over its console block, and later events over earlier."""
+    console: dict[int, Row] = {}
+    logged: list[tuple[int, Row]] = []
+    for path in files:
+        try:
+            with path.open("rb") as file:
+                start = file.read(64)
+                data = start + file.read() if events.is_event_file(start) else None
+        except OSError as error:
+            raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+        if data is None:
+            console |= _console_rows(path)
+        else:
+            logged += _event_rows(data).items()
+    rows = console | dict(sorted(logged, key=lambda each: each[1]["time"] or 0))
+    return [_update(step, row) for step, row in sorted(rows.items())]
+
+
+def decoder(path: Path) -> Callable[[list[int]], str | None]:
+    """From a `tokenizer.json`. Without one, responses are unknown."""
+    if not path.is_file():
+        return lambda ids: None
+    from tokenizers import Tokenizer
+
+    decode: Callable[[list[int]], str] = Tokenizer.from_str(read_text(path)).decode
+    return decode
+
+
+def _sample(
+    update: int, row: dict[str, Any], limits: tuple[int, int], decode: Callable[[list[int]], str | None]
+) -> Sample:
+    """Each value is a batch of one, and its arrays are padded."""
+    (origin,), (length,) = row["agent_ref"], row["input_lengths"]
+    tokens = zip(row["token_ids"][0][:length], row["token_loss_mask"][0], strict=False)
+    response = [token for token, written in tokens if written]
+    response_limit, context = limits
+    return Sample(
+        update=update,
+        task=origin["task"],
+        problem_id=origin["problem_id"],
+        prompt_tokens=length - len(response),
+        response_tokens=len(response),
+        status="length" if len(response) >= response_limit or length >= context else "stop",
+        response=decode(response),
+    )
+
+
+def samples(
+    output: Path, finished: Container[int], limits: tuple[int, int], decode: Callable[[list[int]], str | None]
+) -> Iterator[Sample]:
+    """`limits` are the tokens of a response and of the context. NeMo-RL records no sample's policy version."""
+    names = {path: re.fullmatch(r"train_data_step(\d+)\.jsonl", path.name) for path in output.glob("exp_*/*.jsonl")}
+    for step, path in sorted((int(name[1]), path) for path, name in names.items() if name):
+        if step in finished:
+            trained = (row for row in read_log(path) if row["sample_loss_mask"][0])
+            yield from (_sample(step, row, limits, decode) for row in trained)

@@ -1,0 +1,225 @@
+"""The recipe in NeMo-RL's keys, as changes to its `grpo_math_1B.yaml`.
+
+Its own distillation example is no base for ours: that one drops cut responses and caps them at 2,048 tokens.
+"""
+
+import math
+
+from opd.frameworks.common.ledger import FRAMEWORK, Ledger
+from opd.frameworks.nemo_rl.places import OUTPUT, PROMPTS, checkpoints
+from opd.frameworks.nemo_rl.prompts import agent
+from opd.shared.adapter import Launch
+from opd.shared.spec.spec import Spec
+
+MEGATRON = "policy.megatron_cfg"
+GENERATION = "policy.generation"
+DISTILLATION = "on_policy_distillation"
+GYM = "env.nemo_gym"
+
+
+def _batch(ledger: Ledger, launch: Launch) -> None:
+    recipe = ledger.spec.recipe
+    ledger.set("student.model", "policy.model_name", launch.models["base"])
+    ledger.set("seed", "grpo.seed", recipe.seed)
+    ledger.set("updates", "grpo.max_num_steps", recipe.updates)
+    ledger.set("batch_prompts", "grpo.num_prompts_per_step", recipe.batch_prompts)
+    ledger.set("batch_prompts", "policy.train_global_batch_size", recipe.batch_prompts * recipe.samples_per_prompt)
+    ledger.set("samples_per_prompt", "grpo.num_generations_per_prompt", recipe.samples_per_prompt)
+    if recipe.max_policy_lag == 0:
+        ledger.refuse("max_policy_lag", "its teachers work in asynchronous training only. Set it to 1.")
+    ledger.set("max_policy_lag", "grpo.async_grpo.enabled", True)
+    ledger.set("max_policy_lag", "grpo.async_grpo.max_trajectory_age_steps", recipe.max_policy_lag)
+    ledger.set("max_policy_lag", "grpo.async_grpo.in_flight_weight_updates", True)
+    ledger.deviate(
+        "layout.in_flight", "It generates whole batches for a fixed update and awaits their longest response; no cap."
+    )
+
+
+def _loss(ledger: Ledger) -> None:
+    ledger.set("loss", "grpo.adv_estimator.name", "opd")
+    ledger.set("loss", "loss_fn.reference_policy_kl_penalty", 0.0)  # upstream: 0.01
+    ledger.set("loss", "loss_fn.disable_ppo_ratio", True)
+    ledger.set("loss", "loss_fn.use_importance_sampling_correction", True)  # asynchronous training demands it
+    ledger.expect("loss", "loss_fn.token_level_loss", True)
+    ledger.expect("loss", "loss_fn.truncated_importance_sampling_type", None)  # these three would mask
+    ledger.expect("loss", "grpo.overlong_filtering", False)
+    ledger.expect("loss", "grpo.seq_logprob_error_threshold", None)
+    ledger.set("loss", f"{MEGATRON}.freeze_moe_router", False)  # upstream freezes it
+    ledger.deviate(
+        "loss", "Each token is weighted by an unclipped importance ratio, and every update takes an extra forward pass."
+    )
+
+
+def _optimizer(ledger: Ledger) -> None:
+    adam, optimizer, scheduler = ledger.spec.recipe.optimizer, f"{MEGATRON}.optimizer", f"{MEGATRON}.scheduler"
+    ledger.set("optimizer.lr", f"{optimizer}.lr", adam.lr)
+    ledger.set("optimizer.betas", f"{optimizer}.adam_beta1", adam.betas[0])
+    ledger.set("optimizer.betas", f"{optimizer}.adam_beta2", adam.betas[1])
+    ledger.set("optimizer.eps", f"{optimizer}.adam_eps", adam.eps)
+    ledger.set("optimizer.weight_decay", f"{optimizer}.weight_decay", adam.weight_decay)  # upstream: 0.01
+    for end in ("start", "end"):
+        ledger.expect("optimizer.weight_decay", f"{scheduler}.{end}_weight_decay", adam.weight_decay)
+    ledger.set("optimizer.clip_grad_norm", "policy.max_grad_norm", adam.clip_grad_norm)
+    ledger.expect("optimizer.clip_grad_norm", f"{optimizer}.clip_grad", adam.clip_grad_norm)
+    ledger.expect("optimizer.master_weights", f"{optimizer}.params_dtype", "float32")
+    if adam.schedule != "constant":
+        ledger.refuse("optimizer.schedule", f"its schedules differ from {adam.schedule}. Use constant.")
+    ledger.set("optimizer.schedule", f"{scheduler}.lr_decay_style", "constant")
+    ledger.set("optimizer.schedule", f"{optimizer}.min_lr", adam.lr)
+    warmup = max(1, adam.warmup_updates)  # it counts from 0; upstream warms up for 13 updates
+    ledger.set("optimizer.warmup_updates", f"{scheduler}.lr_warmup_iters", warmup - 1)
+    ledger.set("optimizer.warmup_updates", f"{scheduler}.lr_warmup_init", adam.lr / warmup)
+    ledger.set("optimizer.schedule", f"{scheduler}.lr_decay_iters", max(warmup, ledger.spec.recipe.updates))
+
+
+def _sampling(ledger: Ledger) -> None:
+    sampling, chat = ledger.spec.recipe.sampling, f"{GENERATION}.vllm_cfg.http_server_serving_chat_kwargs"
+    ledger.set("sampling.thinking", f"{chat}.default_chat_template_kwargs.enable_thinking", sampling.thinking)
+    if sampling.thinking:
+        ledger.set("sampling.thinking", f"{chat}.reasoning_parser", "qwen3")
+    ledger.set("sampling.temperature", f"{GENERATION}.temperature", sampling.temperature)
+    if sampling.temperature != 1:
+        ledger.deviate("sampling.temperature", "Teachers score at this temperature too, which changes the objective.")
+    if sampling.top_p != 1:
+        ledger.refuse("sampling.top_p", "its teachers would score with the same cut-off. Use 1.")
+    if sampling.top_k is not None:
+        ledger.refuse("sampling.top_k", "NeMo Gym's requests cannot carry it. Use null.")
+    ledger.set("sampling.top_p", f"{GENERATION}.top_p", sampling.top_p)
+    ledger.set("sampling.top_k", f"{GENERATION}.top_k", None)
+    ledger.set("sampling.response_tokens", f"{GENERATION}.max_new_tokens", sampling.response_tokens)
+    ledger.set("sampling.context_tokens", "policy.max_total_sequence_length", sampling.context_tokens)
+    ledger.expect("sampling.context_tokens", f"{GENERATION}.vllm_cfg.max_model_len", sampling.context_tokens)
+
+
+def _trainer(ledger: Ledger) -> None:
+    spec, trainer = ledger.spec, ledger.spec.layout.trainer
+    packed, context = trainer.tokens_per_gpu * trainer.context_parallel, spec.recipe.sampling.context_tokens
+    if packed < context:
+        ledger.refuse(
+            "layout.trainer.tokens_per_gpu",
+            f"times context_parallel it is {packed}, too few for a sample of {context} tokens. Raise either.",
+        )
+    for key, value in {
+        f"{MEGATRON}.enabled": True,  # teachers exist for Megatron only
+        "policy.dtensor_cfg.enabled": False,
+        "policy.optimizer": None,
+        "policy.scheduler": None,
+        "policy.train_micro_batch_size": 1,
+        "policy.logprob_chunk_size": 2048,
+        f"{MEGATRON}.apply_rope_fusion": False,  # these three as in upstream's example for this architecture
+        f"{MEGATRON}.activation_checkpointing": True,
+        f"{MEGATRON}.defer_fp32_logits": True,
+    }.items():
+        ledger.set(FRAMEWORK, key, value)
+    for use in ("train", "logprob"):
+        ledger.set("layout.trainer.tokens_per_gpu", f"policy.sequence_packing.{use}_mb_tokens", packed)
+    ledger.set("layout.trainer.tensor_parallel", f"{MEGATRON}.tensor_model_parallel_size", trainer.tensor_parallel)
+    ledger.set("layout.trainer.sequence_parallel", f"{MEGATRON}.sequence_parallel", trainer.sequence_parallel)
+    ledger.set("layout.trainer.expert_parallel", f"{MEGATRON}.expert_model_parallel_size", trainer.expert_parallel)
+    ledger.set("layout.trainer.context_parallel", f"{MEGATRON}.context_parallel_size", trainer.context_parallel)
+    multiple = math.lcm(8, 2 * trainer.context_parallel * trainer.tensor_parallel, spec.layout.teacher.tensor_parallel)
+    ledger.set("layout.trainer.context_parallel", "policy.make_sequence_length_divisible_by", multiple)
+    offload = trainer.cpu_optimizer
+    ledger.set("layout.trainer.cpu_optimizer", f"{MEGATRON}.optimizer.optimizer_cpu_offload", offload)
+    ledger.set("layout.trainer.cpu_optimizer", f"{MEGATRON}.optimizer.optimizer_offload_fraction", float(offload))
+
+
+def _engines(ledger: Ledger) -> None:
+    layout, vllm = ledger.spec.layout, f"{GENERATION}.vllm_cfg"
+    ledger.set("layout.nodes", "cluster.num_nodes", len(layout.nodes))
+    ledger.set("layout.nodes", "cluster.gpus_per_node", layout.gpus_per_node)
+    ledger.set("layout.nodes", f"{GENERATION}.colocated.enabled", False)
+    policy_nodes = sum(bool(node.policy_engines) for node in layout.nodes)
+    ledger.set("layout.nodes", f"{GENERATION}.colocated.resources.num_nodes", policy_nodes)
+    ledger.set("layout.nodes", f"{GENERATION}.colocated.resources.gpus_per_node", layout.gpus_per_node)
+    ledger.set("layout.policy.tensor_parallel", f"{vllm}.tensor_parallel_size", layout.policy.tensor_parallel)
+    ledger.set("layout.policy.memory_fraction", f"{vllm}.gpu_memory_utilization", layout.policy.memory_fraction)
+    ledger.set(FRAMEWORK, f"{vllm}.async_engine", True)
+    ledger.set(FRAMEWORK, f"{vllm}.expose_http_server", True)
+    # On Blackwell vLLM would pick a backend that rearranges the experts, and the weight sync would fail.
+    ledger.set(FRAMEWORK, f"{GENERATION}.vllm_kwargs.moe_backend", "triton")
+
+
+def _teachers(ledger: Ledger, launch: Launch) -> None:
+    recipe, layout = ledger.spec.recipe, ledger.spec.layout
+    ledger.set("tasks", f"{DISTILLATION}.enabled", True)
+    for task in recipe.teachers:
+        model = launch.models[f"teacher-{task}"]
+        ledger.set("tasks", f"{DISTILLATION}.teacher_model_by_agent_name.{agent(task)}", model)
+    ledger.set("tasks", f"{DISTILLATION}.strict_agent_name_match", True)  # no fallback teacher
+    # A teacher that two tasks share would give up a node, and the trainer would take it.
+    ledger.set("tasks", f"{DISTILLATION}.deduplicate_shared_teacher_checkpoints", False)
+    ledger.expect("tasks", "checkpointing.pretrained_checkpoint", None)  # teachers would load it in place of their own
+    ledger.set("layout.nodes", f"{DISTILLATION}.non_colocated_teachers.enabled", True)
+    each, split = f"{DISTILLATION}.non_colocated_teachers.default_teacher_cfg", layout.teacher.tensor_parallel
+    nodes = sum(node.teachers for node in layout.nodes) // len(recipe.teachers)
+    ledger.set("layout.nodes", f"{each}.num_nodes", nodes)
+    ledger.set("layout.nodes", f"{each}.gpus_per_node", layout.gpus_per_node)
+    ledger.set("layout.teacher.tensor_parallel", f"{each}.tensor_model_parallel_size", split)
+    ledger.set(FRAMEWORK, f"{each}.megatron_cfg_overrides.sequence_parallel", split > 1)  # else it takes the trainer's
+    # Tensor parallelism leaves the experts whole, and at the default of 1 every GPU would hold them all.
+    ledger.set(
+        FRAMEWORK, f"{each}.expert_model_parallel_size", math.gcd(layout.trainer.expert_parallel, layout.gpus_per_node)
+    )
+    ledger.set(FRAMEWORK, f"{each}.micro_batch_size", 1)
+    ledger.deviate(
+        "layout.teacher.memory_fraction",
+        "Teachers are Megatron workers, not servers: they have no memory cap or metrics, and cannot be probed.",
+    )
+
+
+def _data(ledger: Ledger, launch: Launch) -> None:
+    """Teachers are chosen by the Gym agent that ran a prompt, so each task gets an agent of its own."""
+    for key, value in {
+        "data.shuffle": False,
+        "data.train.dataset_name": "NemoGymDataset",
+        "data.train.data_path": str(launch.folder / PROMPTS),
+        "data.train.split_validation_size": 0.0,
+        "data.default.env_name": "nemo_gym",
+        "data.default.processor": "nemo_gym_data_processor",
+        "data.default.prompt_file": None,
+        "grpo.val_period": 0,
+        "grpo.max_val_samples": None,
+    }.items():
+        ledger.set("data", key, value)
+    for key, value in {
+        "env.should_use_nemo_gym": True,
+        "env.should_log_nemo_gym_responses": False,  # true turns the record of trained samples off
+        f"{GYM}.config_paths": ["responses_api_models/vllm_model/configs/vllm_model_for_training.yaml"],
+        f"{GYM}.skip_venv_if_present": True,
+        f"{GYM}.reasoning_gym.resources_servers.reasoning_gym": {"entrypoint": "app.py", "domain": "knowledge"},
+    }.items():
+        ledger.set(FRAMEWORK, key, value)
+    for task in ledger.spec.recipe.teachers:
+        server = {
+            "entrypoint": "app.py",
+            "resources_server": {"type": "resources_servers", "name": "reasoning_gym"},
+            "model_server": {"type": "responses_api_models", "name": "policy_model"},
+        }
+        ledger.set(FRAMEWORK, f"{GYM}.{agent(task)}.responses_api_agents.simple_agent", server)
+
+
+def _files(ledger: Ledger, launch: Launch) -> None:
+    recipe = ledger.spec.recipe
+    ledger.set("checkpoint_every", "checkpointing.save_period", recipe.checkpoint_every)
+    ledger.set("checkpoint_every", "checkpointing.keep_top_k", len(recipe.checkpoints))  # upstream deletes all but 3
+    ledger.set(FRAMEWORK, "checkpointing.metric_name", None)
+    ledger.set(FRAMEWORK, "checkpointing.checkpoint_dir", str(checkpoints(launch.run)))  # it resumes from the newest
+    ledger.set(FRAMEWORK, "logger.log_dir", str(launch.folder / OUTPUT))
+    ledger.set(FRAMEWORK, "logger.tensorboard_enabled", True)  # the only local record of the reverse KL
+    ledger.set(FRAMEWORK, "logger.monitor_gpus", False)  # it needs Ray's dashboard
+
+
+def account(spec: Spec, launch: Launch) -> Ledger:
+    ledger = Ledger(spec)
+    _batch(ledger, launch)
+    _loss(ledger)
+    _optimizer(ledger)
+    _sampling(ledger)
+    _trainer(ledger)
+    _engines(ledger)
+    _teachers(ledger, launch)
+    _data(ledger, launch)
+    _files(ledger, launch)
+    ledger.add_site_settings()
+    return ledger

@@ -1,0 +1,132 @@
+"""NeMo-RL's own code as the judge. docs/frameworks/nemo-rl.md says how to run these."""
+
+import json
+import subprocess
+
+import pytest
+
+from opd.frameworks.nemo_rl.adapter import NemoRL
+from opd.shared.attempts import write_plan
+from opd.shared.distill.schedule import lr_factor
+from support.checkouts import checkout
+from support.plans import launch_for, process, spec_for
+
+pytestmark = pytest.mark.slow
+
+ABSENT = """PIL absl aiohttp datasets fastapi httpx huggingface_hub matplotlib mlflow pandas prometheus_client psutil
+pynvml ray requests rich scipy soundfile swanlab tensordict torch torchdata tqdm transformers uvicorn wandb zmq"""
+PAIRS = [("b200x3", "opd-caesar"), ("b200x4", "mopd"), ("b200x4", "opd-caesar")]
+PAIRS += [("h100x4", "mopd"), ("h100x4", "opd-caesar")]
+
+
+@pytest.fixture
+def nemo(tmp_path):
+    return checkout("OPD_TEST_NEMO_RL", tmp_path / "absent", ABSENT.split())
+
+
+def planned(nemo, run, layout="h100x4", recipe="mopd", *settings):
+    spec = spec_for("nemo-rl", layout, recipe, f"site.runtimes.nemo-rl.source={nemo.source}", *settings)
+    launch = launch_for(spec, run)
+    return NemoRL().plan(spec, launch), launch.folder
+
+
+def checked(nemo, run, *arguments):
+    plan, folder = planned(nemo, run, *arguments)
+    done = nemo.run(plan, "check", folder)
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "resolved.json").read_text())["resolved"]
+
+
+def in_nemo(nemo, plan, folder, code):
+    write_plan(folder, plan)
+    env = nemo.env(process(plan, "check"))
+    done = subprocess.run([nemo.python, "-c", code], cwd=folder, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("layout", "recipe"), PAIRS)
+def test_the_parser_resolves_the_recipe(nemo, tmp_path, layout, recipe):
+    megatron = checked(nemo, tmp_path, layout, recipe)["policy"]["megatron_cfg"]
+    assert (megatron["freeze_moe_router"], megatron["scheduler"]["lr_warmup_iters"]) == (False, 0)
+
+
+def test_another_recipe_in_a_folder_with_an_odd_name(nemo, tmp_path):
+    changes = ("optimizer.warmup_updates=4", "samples_per_prompt=4", "sampling.thinking=false", "optimizer.eps=1e-6")
+    resolved = checked(nemo, tmp_path / "a ${b} \\${c} é", "h100x4", "mopd", *changes)
+    scheduler = resolved["policy"]["megatron_cfg"]["scheduler"]
+    first, steps = scheduler["lr_warmup_init"], scheduler["lr_warmup_iters"]
+    rising = [first + (1e-6 - first) * done / steps for done in range(4)]  # Megatron's rule
+    assert rising == pytest.approx([1e-6 * lr_factor(update, 20, 4, "constant") for update in range(1, 5)])
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "grpo.max_num_step",
+        "policy.megatron_cfg.optimizer.weight_decy",
+        "policy.generation.vllm_cfg.enforce_eagre",
+        "on_policy_distillation.strict_agent_match",
+        "on_policy_distillation.non_colocated_teachers.default_teacher_cfg.num_node",
+        "polcy",
+    ],
+)
+def test_a_misspelt_key_is_caught(nemo, tmp_path, key):
+    plan, folder = planned(nemo, tmp_path, "h100x4", "mopd", f"site.runtimes.nemo-rl.settings={{{key}: 1}}")
+    done = nemo.run(plan, "check", folder)
+    assert done.returncode == 1
+    assert f"would ignore {key}." in done.stderr
+
+
+def test_a_key_that_only_the_schema_has_passes_and_one_that_undoes_the_recipe_does_not(nemo, tmp_path):
+    site = "site.runtimes.nemo-rl.settings"
+    resolved = checked(nemo, tmp_path, "h100x4", "mopd", f"{site}={{policy.megatron_cfg.moe_grouped_gemm: true}}")
+    assert resolved["policy"]["megatron_cfg"]["moe_grouped_gemm"] is True
+    plan, folder = planned(nemo, tmp_path, "h100x4", "mopd", f"{site}={{policy.megatron_cfg.optimizer.lr: fast}}")
+    assert "rejects the config" in nemo.run(plan, "check", folder).stderr
+
+
+def test_each_task_reaches_its_own_teacher(nemo, tmp_path):
+    plan, folder = planned(nemo, tmp_path)
+    code = """
+import json, yaml
+from nemo_rl.algorithms.opd import resolve_reference_aliases
+from nemo_rl.models.policy.teacher_worker_group import create_teacher_configs_from_opd_config
+ours = yaml.safe_load(open("config.yaml"))["on_policy_distillation"]
+teachers = {each.alias: each for each in create_teacher_configs_from_opd_config(ours)}
+agents = [{"name": "simple_geometry_agent"}, {"name": "caesar_cipher_agent"}]
+chosen = [teachers[each] for each in resolve_reference_aliases(agents, ours["teacher_model_by_agent_name"], None, True)]
+print(json.dumps([[t.model_name, t.tensor_model_parallel_size, t.expert_model_parallel_size] for t in chosen]))
+"""
+    assert json.loads(in_nemo(nemo, plan, folder, code)) == [
+        ["/models/teacher-simple_geometry", 2, 8],
+        ["/models/teacher-caesar_cipher", 2, 8],
+    ]
+
+
+def test_its_own_logger_writes_what_we_read(nemo, tmp_path):
+    """With tensorboardX's writer in the place of PyTorch's."""
+    plan, folder = planned(nemo, tmp_path)
+    code = """
+import tensorboardX
+from nemo_rl.utils import logger
+logger.SummaryWriter = tensorboardX.SummaryWriter
+board = logger.TensorboardLogger({}, logger.get_next_experiment_dir("output") + "/tensorboard")
+board.log_hyperparams({"policy": {"model_name": "base"}})
+board.log_metrics({"on_policy_distillation/teacher_student_logprob_gap_mean": -0.25, "grad_norm": 2}, 300, "train")
+board.log_metrics({"total_step_time": 90.5, "weight_sync": 0.0}, 300, "timing/train")
+board.writer.close()
+print("written")
+"""
+    in_nemo(nemo, plan, folder, code)
+    (update,) = NemoRL().updates(folder)
+    assert (update.update, update.step_s, update.sync_s, update.reverse_kl, update.grad_norm) == (300, 90.5, 0, 0.25, 2)
+
+
+def test_the_pin_and_the_files_that_the_plans_name(nemo, tmp_path):
+    plan, folder = planned(nemo, tmp_path)
+    assert nemo.run(plan, "version", folder).stdout.strip() == process(plan, "version").pinned_version
+    source = "".join(path.read_text() for path in (nemo.source / "nemo_rl").rglob("*.py"))
+    for line in ("Error in VllmInternalWorkerExtension.update_weights", "Policy generation refit failed"):
+        assert line in source
+    assert (nemo.source / process(plan, "driver").argv[1]).is_file()
