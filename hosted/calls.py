@@ -19,6 +19,10 @@ _RESUME = "The same command resumes."
 _NOTICE_EVERY_S = 60
 
 
+class Stopped(RunFailed):
+    """Nothing went wrong: the run was told to end, or has used its budget."""
+
+
 def status_of(error: BaseException | None) -> int | None:
     """The HTTP status behind an SDK's error, however often it was wrapped."""
     while error is not None:

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from opd.hosted.calls import Stopped
 from opd.hosted.prices import Rates, Usage
 from opd.hosted.resources import Resources
-from opd.shared.errors import RunFailed
 from opd.shared.files import read_json, write_json
 
 _HEADROOM = 0.002
 """The share of the budget that is written down ahead of need, so that not every request costs a write."""
 
 
-class BudgetReached(RunFailed):
+class BudgetReached(Stopped):
     pass
 
 

@@ -4,14 +4,14 @@ import threading
 from pathlib import Path
 
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.models.tokens import Tokenizer, chat_prompt
+from opd.shared.models.tokens import Tokenizer, chat_prompt, load_tokenizer
 from opd.shared.spec.recipe import Recipe, Student, is_folder
 from opd.shared.tasks.problems import Problem, messages, system_prompt
 
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 
 
-def tokenizer_folder(student: Student) -> Path:
+def _tokenizer_folder(student: Student) -> Path:
     """From the hub, without the weights."""
     if is_folder(student.model):
         return Path(student.model)
@@ -26,6 +26,13 @@ def tokenizer_folder(student: Student) -> Path:
         ) from None
     except OSError as error:
         raise RunFailed(f"Could not download the tokenizer of {student.model}: {str(error).splitlines()[0]}") from None
+
+
+def tokenizer_of(student: Student) -> Tokenizer:
+    folder = _tokenizer_folder(student)
+    if not any(folder.glob("tokenizer*")):
+        raise BadInput(f"student.model: {student.model} has no tokenizer files. Give a Hugging Face model or folder.")
+    return load_tokenizer(folder)
 
 
 class Prompts:

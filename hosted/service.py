@@ -60,11 +60,12 @@ class Scorer(Protocol):
     def logprobs(self, tokens: list[int]) -> Sequence[float | None]:
         """The last entry scores the last token. Servers differ on whether the first token has an entry."""
 
+    def close(self) -> None:
+        """Whatever is still under way is given up."""
+
 
 class Sampler(Scorer, Protocol):
     def sample(self, prompt: list[int], sampling: Sampling, seed: int) -> Completion: ...
-
-    def close(self) -> None: ...
 
 
 class Learner(Protocol):

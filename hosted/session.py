@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opd.hosted import prices
-from opd.hosted.calls import Calls, listening
-from opd.hosted.ledger import BudgetReached, Ledger
+from opd.hosted.calls import Calls, Stopped, listening
+from opd.hosted.ledger import Ledger
 from opd.hosted.prompts import Prompts
 from opd.hosted.resources import lease_path
 from opd.hosted.service import Context, Ending, Sampler, Scorer, Service
@@ -81,6 +81,7 @@ def opened(
 ) -> Iterator[Session]:
     closed, service = threading.Event(), connect(context)
     ending: Ending = "interrupted"
+    cause = None
     keeper = threading.Thread(target=_keep_books, args=(context, ledger, closed), daemon=True)
     with listening(context.calls, context.run / "hosted" / "sdk.log"):
         try:
@@ -90,13 +91,18 @@ def opened(
             yield Session(context, service, ledger, prompts)
             ending = "success"
         except Exception as error:
-            ending = "interrupted" if isinstance(error, BudgetReached) else "errored"
+            ending = "interrupted" if isinstance(error, Stopped) else "errored"
+            cause = str(error)
             raise
         finally:
             context.calls.failure = context.calls.failure or RunFailed("The session has ended.")
             context.calls.progress_at = time.monotonic()
             try:
                 service.close(ending)
+            except OpdError:
+                if cause:  # what still bills is the last word, but not the only one
+                    context.calls.say(context.access.without_key(cause))
+                raise
             finally:
                 closed.set()
                 ledger.drain()

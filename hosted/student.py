@@ -1,5 +1,6 @@
 """The student: the shared distillation loop, with a service in each of its roles."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -111,13 +112,16 @@ def distil(
     spec, began = session.context.spec, time.time()
 
     def teacher(weights: Weights) -> _Teacher:
-        return _Teacher(session, session.calls.run(lambda: session.service.scorer(weights)))
+        scorer = session.calls.run(lambda: session.service.scorer(weights))
+        stack.callback(scorer.close)
+        return _Teacher(session, scorer)
 
     def is_recorded(update: int) -> bool:
         return any(each.update == update for each in journal.updates())
 
-    scorers = {task: teacher(weights) for task, weights in teachers.items()}
-    with training(session, STUDENT, lora_identity(spec), is_recorded) as trainee:
+    with contextlib.ExitStack() as stack:
+        scorers = {task: teacher(weights) for task, weights in teachers.items()}
+        trainee = stack.enter_context(training(session, STUDENT, lora_identity(spec), is_recorded))
         if trainee.updates < spec.recipe.updates:
             if spec.recipe.check_teachers:
                 _check_teachers(trainee, scorers, batches)

@@ -68,6 +68,12 @@ class Teacher:
         return f"{lora_identity(self.spec)}, settings {digest([recipe.seed, how])[:12]}"
 
     @property
+    def traces_changed(self) -> bool:
+        """A file can change while the recipe that names it does not."""
+        saved = Checkpoints(self.run.path).of(self.name)
+        return bool(self.traces and saved) and self.made_by not in {each.made_by for each in saved}
+
+    @property
     def most_updates(self) -> int:
         settings = self.spec.recipe.hosted.teacher(self.task)
         if settings.sft:

@@ -101,6 +101,7 @@ def training(
                 trainee.save(for_sampling=False, timeout_s=context.spec.site.hosted.shutdown_margin / 2)
         calls.say(f"The {model} is saved as of update {trainee.saved}." if trainee.saved else f"No {model} is saved.")
         raise
-    if trainee.sampler:
-        trainee.sampler.close()
+    finally:
+        if trainee.sampler:
+            trainee.sampler.close()
     learner.close()

@@ -9,9 +9,6 @@ from fireworks.training.sdk.concurrency import FixedConcurrencyController
 from opd.hosted.sdk import SdkSampler
 from opd.hosted.service import Context
 
-# On serverless a trainer's forward pass costs several times as much, and scores are checked before training.
-warnings.filterwarnings("ignore", message="We don't recommend using the sampling client to compute logprobs")
-
 _LORA_ALPHA = 32
 
 
@@ -23,9 +20,11 @@ def new_lora(context: Context, service: Any, seed: int) -> Any:
 
 
 def new_sampler(context: Context, service: Any, **source: str) -> SdkSampler:
+    # On serverless a trainer's forward pass costs several times as much, and scores are checked before training.
+    warnings.filterwarnings("ignore", message="We don't recommend using the sampling client to compute logprobs")
     client = service.create_sampling_client(
         **source,
         tokenizer=context.tokenizer,  # to spell the stop token
         concurrency_controller=FixedConcurrencyController(context.spec.layout.in_flight),  # the default starts at 8
     )
-    return SdkSampler(types, client, context.tokenizer.eos_token_id, client.close)
+    return SdkSampler(types, client, context.tokenizer.eos_token_id, lambda: client.close(drain_timeout_s=0))

@@ -172,4 +172,4 @@ class DedicatedLearner:
         return Weights(state=self.client.resolve_checkpoint_path(name, source_job_id=self.service.id))
 
     def close(self) -> None:
-        sdk.tidy(lambda: self.client.unload_model().result())
+        sdk.tidy(lambda: self.client.unload_model().result(), seconds=2)

@@ -1,13 +1,14 @@
 """The `hosted` sections: settings that only the hosted services use. docs/hosted.md explains each key."""
 
 import ipaddress
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from opd.shared.errors import nearest, same_name
-from opd.shared.spec.fields import Count, Duration, Fraction, KeyProblem, LocalPath, Name, Positive, Strict, Whole
+from opd.shared.spec.fields import Count, Duration, KeyProblem, LocalPath, Name, Positive, Strict, Whole
 
 SERVICES = ("tinker", "fireworks")
 
@@ -24,7 +25,7 @@ class Sft(Strict):
 
 
 class Rl(Strict):
-    target: Fraction = 0.7
+    target: Annotated[float, Field(ge=0, le=1)] = 0.7
     """The mean score of the last `window` batches at which training ends."""
     window: Count = 3
     max_updates: Count = 200
@@ -68,6 +69,12 @@ class HostedRecipe(Strict):
     def teacher(self, task: str) -> HostedTeacher:
         return self.teachers.get(task, HostedTeacher())
 
+    def for_smoke(self, tasks: Iterable[str]) -> Self:
+        """A teacher that would be trained gets one small update of RL instead."""
+        brief = HostedTeacher(rl=Rl(target=0, window=1, batch_prompts=4))
+        teachers = {task: self.teacher(task) if self.teacher(task).checkpoint else brief for task in tasks}
+        return self.model_copy(update={"teachers": teachers})
+
 
 class Dedicated(Strict):
     training_shape: Label
@@ -92,7 +99,7 @@ class HostedLayout(Strict):
     dedicated: Dedicated | None = None
 
     @model_validator(mode="after")
-    def _shape_for_gpu_time(self) -> "HostedLayout":
+    def _shape_for_gpu_time(self) -> Self:
         if (self.billing == "gpu_time") != (self.dedicated is not None):
             raise KeyProblem("dedicated", "this section and `billing: gpu_time` go together. Extend layout dedicated")
         return self

@@ -10,7 +10,7 @@ from opd.hosted.calls import Calls
 from opd.hosted.checkpoints import STUDENT, Checkpoints
 from opd.hosted.ledger import Ledger
 from opd.hosted.prices import Rates, model_id, rates_for, usd_per_hour
-from opd.hosted.prompts import Prompts, tokenizer_folder
+from opd.hosted.prompts import Prompts, tokenizer_of
 from opd.hosted.service import Context
 from opd.hosted.session import opened
 from opd.hosted.student import lora_identity
@@ -20,10 +20,10 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import stages
-from opd.tools.campaign.hosted.control import as_client, release_leftovers, spent_usd
+from opd.tools.campaign.hosted.control import release_leftovers, spent_usd, stopping_gently
 from opd.tools.campaign.hosted.preview import planned, show_deviations, show_estimate
 from opd.tools.campaign.hosted.stages import Stages
-from opd.tools.campaign.models import Models, check_folder
+from opd.tools.campaign.models import Models
 from opd.tools.campaign.opening import store_spec
 from opd.tools.campaign.snapshot import take_snapshot
 from opd.tools.report.terminal import say
@@ -34,7 +34,7 @@ def _prompts(campaign: stages.Campaign) -> Prompts:
     if recipe.is_miniature:
         stages.assets(campaign)
         return Prompts(recipe, load_tokenizer(Models(campaign.run).ready(recipe)["base"]))
-    return Prompts(recipe, load_tokenizer(tokenizer_folder(recipe.student)))
+    return Prompts(recipe, tokenizer_of(recipe.student))
 
 
 def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float) -> None:
@@ -50,7 +50,7 @@ def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float)
     access = access_to(spec.framework, site)
     calls, note = Calls(access, site.stall_timeout, say), functools.partial(note_session, run.path)
     context = Context(spec, run.path, model_id(spec), access, rates, calls, prompts.tokenizer, note)
-    with as_client(run), opened(context, adapter.service(spec), ledger, prompts) as session:
+    with stopping_gently(calls), opened(context, adapter.service(spec), ledger, prompts) as session:
         left.run(session)
 
 
@@ -58,7 +58,6 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
     os.environ["TINKER_TELEMETRY"] = "0"  # for both SDKs, whose reports would carry our errors and stack traces
     adapter, plan = planned(spec, run)
     adapter.check_installed(spec)
-    check_folder("student.model", spec.recipe.student.model)
     rates, budget_usd = rates_for(spec), spec.site.max_usd
     if budget_usd is None:
         show_estimate(spec, rates)
@@ -77,6 +76,11 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
         try:
             stages.data(campaign)
             left = Stages(campaign, plan)
+            for teacher in (each for each in left.teachers if each.traces_changed and not allow_change):
+                raise BadInput(
+                    f"{teacher.name} was trained on other traces or settings than hosted.teachers.{teacher.task}.sft "
+                    "has now. Choose another --out, or train it anew with --allow-recipe-change."
+                )
             if not left.are_done():
                 _work(adapter, left, rates, budget_usd)
             stages.report(campaign)

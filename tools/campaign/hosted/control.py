@@ -2,19 +2,20 @@
 
 import contextlib
 import os
+import signal
 import socket
 from collections.abc import Iterator
 
 import psutil
 
 from opd.hosted.access import key_for
+from opd.hosted.calls import Calls, Stopped
 from opd.hosted.fireworks.control import release, still_billing
 from opd.hosted.ledger import read_books
 from opd.hosted.resources import Resources
 from opd.shared.errors import BadInput
-from opd.shared.files import read_json, write_json
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.lock import locked
+from opd.shared.runtime.lock import holder, locked
 from opd.tools.report.terminal import say
 
 
@@ -23,34 +24,40 @@ def spent_usd(run: RunFolder) -> float | None:
     return read_books(run.path).usd if (run.path / "ledger.json").exists() else None
 
 
-def _identity(process: psutil.Process, run: RunFolder) -> dict[str, object]:
-    """An id alone may have been reused, and a copy of the folder must not stop the original."""
-    return {
-        "format_version": 1,
-        "pid": process.pid,
-        "started_at": round(process.create_time()),
-        "host": socket.gethostname(),
-        "run": str(run.path.resolve()),
-    }
-
-
 @contextlib.contextmanager
-def as_client(run: RunFolder) -> Iterator[None]:
-    path = run.path / "hosted" / "client.json"
-    write_json(path, _identity(psutil.Process(os.getpid()), run))
+def stopping_gently(calls: Calls) -> Iterator[None]:
+    """A first Ctrl-C or SIGTERM lets a step under way end, so that its state can be saved. A second acts at once."""
+    received: list[int] = []
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        calls.stop = calls.stop or Stopped("It was told to stop.")
+        restore()
+        with contextlib.suppress(OSError):
+            os.write(2, b"\nSaving state and stopping. Ctrl-C again stops at once.\n")
+
+    usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
+    except Stopped:
+        if received:
+            signal.raise_signal(received[0])
+        raise
     finally:
-        path.unlink(missing_ok=True)
+        restore()
 
 
 def _stop_client(run: RunFolder, patience_s: float) -> None:
-    with contextlib.suppress(BadInput, psutil.NoSuchProcess):
-        recorded = read_json(run.path / "hosted" / "client.json")
-        client = psutil.Process(recorded["pid"])
-        if _identity(client, run) != recorded or client.status() == psutil.STATUS_ZOMBIE:
-            return
-        say(f"Asking process {client.pid} to save its state and stop.")
+    found = holder(run.path)
+    if found is None or found.host != socket.gethostname():
+        return
+    say(f"Asking {found} to save its state and stop.")
+    with contextlib.suppress(psutil.NoSuchProcess):
+        client = psutil.Process(found.pid)
         client.terminate()
         client.resume()  # a stopped process cannot act on SIGTERM
         try:
@@ -78,11 +85,10 @@ def cancel_hosted(run: RunFolder) -> None:
     margin_s = run.read_spec().site.hosted.shutdown_margin
     _stop_client(run, margin_s)
     release_leftovers(run, min(60, margin_s / 2))
-    try:
-        with locked(run.path):
-            if (run.path / "ledger.json").exists():
-                read_books(run.path).write(run.path)
-    except BadInput as error:
-        raise BadInput(f"{error}\nIts client runs on another machine. Stop it there.") from None
+    if (found := holder(run.path)) and found.host != socket.gethostname():
+        raise BadInput(f"Nothing bills by the hour, but {found} still runs {run.path}. Give this command there.")
+    with locked(run.path):
+        if (run.path / "ledger.json").exists():
+            read_books(run.path).write(run.path)
     spent = spent_usd(run)
     say("Nothing is running or billing by the hour." + ("" if spent is None else f" Spent: about ${spent:,.2f}."))

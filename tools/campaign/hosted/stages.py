@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from opd.hosted.calls import Stopped
 from opd.hosted.checkpoints import STUDENT, Checkpoints
-from opd.hosted.ledger import BudgetReached
 from opd.hosted.prices import model_id
 from opd.hosted.prompts import Prompts
 from opd.hosted.service import Sampler, Weights
@@ -110,7 +110,7 @@ class Stages:
             yield attempt
         except BaseException as error:
             session.calls.stop = session.calls.stop or RunFailed("The run has stopped.")
-            is_stop = isinstance(error, BudgetReached) or not isinstance(error, Exception)
+            is_stop = isinstance(error, Stopped) or not isinstance(error, Exception)
             reason = str(error) if isinstance(error, OpdError) else None
             attempt.write_outcome(Outcome(status="stopped" if is_stop else "failed", reason=reason))
             raise
@@ -120,8 +120,8 @@ class Stages:
         if benchmark := self._owed(name, weights):
             with self._attempt(session, "benchmark", account):
                 sampler = session.calls.run(lambda: session.service.sampler(weights))
-                benchmark.run([_Hosted(session, sampler)])
-                sampler.close()
+                with contextlib.closing(sampler):
+                    benchmark.run([_Hosted(session, sampler)])
 
     def _teacher(self, session: Session, teacher: Teacher) -> Weights:
         if teacher.weights() is None:
