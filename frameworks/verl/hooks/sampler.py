@@ -23,6 +23,8 @@ class Sampler(ReplayBufferAsync):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
+        for name in ("_terminal_eviction_reasons", "_has_enough_samples", "_select_prompt_uids"):
+            getattr(ReplayBufferAsync, name)  # a verl without one would never call ours, so it must fail the check
         self.attempt, self.tasks = Path(self.sampler_kwargs.attempt), list(self.sampler_kwargs.tasks)
         self.task_of: dict[str, str] = {}
         self.has_begun = False

@@ -97,6 +97,11 @@ def test_upstreams_defaults_would_be_caught(judged):
         assert mismatch in judged("defaults")
 
 
+def test_start_up_crashes_at_the_stock_logging_level_and_not_at_ours(judged):
+    assert "flush" in judged("b200x2-mopd", "logging-stock")
+    assert judged("b200x2-mopd", "logging-ours") == "started"
+
+
 def test_the_installed_version_is_the_pin(tmp_path):
     plan = plan_for("verl", "h100x3", folder=tmp_path)
     assert run_process(plan, "version", tmp_path, verl_python()).stdout.strip() == PIN

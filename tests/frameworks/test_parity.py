@@ -1,0 +1,48 @@
+import json
+import re
+
+import pytest
+
+from opd.frameworks.common.ledger import FIELDS
+from opd.shared.errors import BadInput
+from opd.tools.campaign.parity import show_parity
+from support.plans import spec_for
+
+
+def specs(layout, *settings):
+    return [spec_for(framework, layout, "mopd", *settings) for framework in ("verl", "miles")]
+
+
+def cells(out, field):
+    return re.split(r" {2,}", next(line for line in out.splitlines() if line.strip().startswith(f"{field} ")).strip())
+
+
+def test_each_field_is_the_same_or_has_its_reason(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    show_parity(specs("h100x3", "site.runtimes.verl.settings.actor_rollout_ref.actor.optim.lr=2e-6"), None)
+    out = capsys.readouterr().out
+    assert all(len(cells(out, field)) == 4 for field in FIELDS)
+    assert cells(out, "optimizer.weight_decay")[1:] == ["0.0", "same", "same"]
+    _, wanted, verl, miles = cells(out, "optimizer.lr")
+    assert (wanted, miles) == ("1e-06", "same")
+    assert f"{verl.removeprefix('differs ')} verl, optimizer.lr: The site sets" in out
+    assert cells(out, "site: actor_rollout_ref.actor.optim.lr")[1:] == ["-", "2e-06", "-"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_refusal_is_shown_and_stored_beside_the_others(capsys, tmp_path):
+    teacher = "tasks.caesar_cipher.teacher={model: null, revision: null, url: 'http://127.0.0.1:9'}"
+    for _ in range(2):
+        show_parity(specs("h100x3", teacher), tmp_path)
+    assert "Refused: verl cannot run" in capsys.readouterr().out
+    stored = json.loads((tmp_path / "parity.json").read_text())["frameworks"]
+    assert "url" in stored["verl"]["refused"]
+    assert stored["miles"]["settings"] == json.loads((tmp_path / "miles/plan/plan.json").read_text())["settings"]
+
+
+def test_nothing_is_shown_when_all_refuse_and_no_other_folder_is_written_to(tmp_path):
+    with pytest.raises(BadInput, match=r"verl cannot run on local.*\nmiles cannot"):
+        show_parity(specs("local"), None)
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(BadInput, match="not empty"):
+        show_parity(specs("h100x3"), tmp_path)
