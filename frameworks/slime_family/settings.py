@@ -32,7 +32,7 @@ def map_batches(ledger: Ledger) -> None:
     ledger.expect("layout.in_flight", "opd_bench.in_flight", in_flight)
     ledger.set("layout.in_flight", "--sglang-server-concurrency", in_flight)  # per engine, so ours is the only cap
     if in_flight > samples or recipe.max_policy_lag > 1:
-        mend = f" With layout.in_flight={samples} none is." * (recipe.max_policy_lag <= 1)
+        mend = f" None is dropped at layout.in_flight={samples}." * (recipe.max_policy_lag <= 1)
         ledger.deviate("max_policy_lag", f"Late samples are dropped, not awaited, which favours short responses.{mend}")
 
 

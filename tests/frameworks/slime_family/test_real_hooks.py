@@ -113,4 +113,4 @@ def test_a_weight_sync_that_does_not_arrive_ends_the_run(pretend):
 
 
 def test_prompts_that_the_loader_drops_as_too_long_end_the_run(pretend):
-    assert "prompts were left out as too long" in pretend.train("sampling.response_tokens=32000").out
+    assert "prompts were left out as too long" in pretend.train("sampling.response_tokens=32200").out

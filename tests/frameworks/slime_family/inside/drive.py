@@ -78,6 +78,7 @@ placement.create_training_models = (mock.AsyncMock if is_miles else mock.Mock)(s
 ray.get = lambda future: future and future.result()
 ray.init = mock.Mock(side_effect=AssertionError("nothing here may start Ray"))
 if is_miles:
+    importlib.import_module("miles.utils.object_store").init_instance = mock.Mock()
     importlib.import_module("miles.utils.data").remove_rollout_data_refs = mock.Mock()
 runpy.run_path(sys.argv[0], run_name="__main__")
 Path("trained.json").write_text(json.dumps(trained))
