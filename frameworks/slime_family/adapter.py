@@ -25,7 +25,7 @@ from opd.frameworks.slime_family import logs, settings
 from opd.frameworks.slime_family.checkpoints import Checkpoints
 from opd.frameworks.slime_family.hooks.flags import command_line
 from opd.frameworks.slime_family.model import model_flags
-from opd.frameworks.slime_family.placement import obstacle, ray_slots
+from opd.frameworks.slime_family.placement import gpus_by_node, obstacle, ray_slots
 from opd.frameworks.slime_family.teachers import teacher_servers
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import RunFailed
@@ -49,8 +49,8 @@ class SlimeFamily(Adapter):
         return PurePosixPath(spec.site.runtime(self.name).source or f"/root/{self.name}")
 
     def _env(self, spec: Spec, launch: Launch) -> dict[str, str]:
-        source, extra = self._source(spec), spec.site.runtime(self.name).env.get("PYTHONPATH")
-        return hook_env(launch, *filter(None, [extra]), str(source), str(source.parent / "Megatron-LM")) | {
+        source = self._source(spec)
+        return hook_env(launch, str(source), str(source.parent / "Megatron-LM")) | {
             "PYTHONUNBUFFERED": "1",
             "TZ": "UTC",  # log lines name no zone, and cost rests on their times
             "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # Megatron insists, for tensor and context parallelism on Hopper
@@ -120,6 +120,7 @@ class SlimeFamily(Adapter):
             role="driver",
             env=ray.env,
             ports=[launch.ports[0]],
+            fatal_patterns=["Failed to update parameter online"],  # the engine would go on with half its weights new
             after=["data", ray.ready, *(teacher.name for teacher in teachers)],
         )
         processes = [*setup, *teachers, *ray.processes, driver]
@@ -131,10 +132,11 @@ class SlimeFamily(Adapter):
             return None
         flags = model_flags(Ledger(spec), launch.models["base"])
         flags |= {"--hf-checkpoint": launch.models["base"], "--save": str(saved.base)}
-        torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "gpu", "--master-port", launch.ports[0]]
+        gpus, port = gpus_by_node(spec.layout, spec.recipe, "trainer")[0], launch.ports[0]
+        torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", gpus, "--master-port", port]
         arguments = [*torchrun, self._source(spec) / "tools/convert_hf_to_torch_dist.py", *command_line(flags)]
-        env, ports = self._env(spec, launch), [launch.ports[0]]
-        return Plan(processes=[in_runtime(spec, "convert", arguments, env=env, ports=ports)])
+        env = self._env(spec, launch)
+        return Plan(processes=[in_runtime(spec, "convert", arguments, env=env, gpus=tuple(range(gpus)), ports=[port])])
 
     def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:
         saved = Checkpoints(launch.run)

@@ -115,7 +115,8 @@ def test_conversion_resume_and_export_go_by_what_is_whole_on_disk(framework, tmp
     base, saved, exported = map(Path, (given["--ref-load"], given["--save"], given["--save-hf"].format(rollout_id=9)))
     for folder in (base, saved / "iter_0000009", saved / "iter_0000019", exported):
         folder.mkdir(parents=True)
-    assert adapter.convert(spec, launch).processes[0].argv[-2:] == ["--save", str(base)]
+    (converter,) = adapter.convert(spec, launch).processes
+    assert (converter.argv[-2:], len(converter.gpus)) == (["--save", str(base)], 8)
     assert adapter.resume_point(launch.run) == 0
 
     (base / "latest_checkpointed_iteration.txt").write_text("release")

@@ -53,7 +53,11 @@ def install_framework(args, engine, hooks):
             request = urllib.request.Request(f"{engine}/generate", json.dumps(body).encode())
             reply = json.load(await asyncio.to_thread(urllib.request.urlopen, request))
             written = [row[1] for row in reply["meta_info"]["output_token_logprobs"]]
-            sample.tokens, sample.response_length, sample.response = sample.tokens + written, len(written), reply["text"]
+            sample.tokens, sample.response_length, sample.response = (
+                sample.tokens + written,
+                len(written),
+                reply["text"],
+            )
             sample.status, sample.weight_versions = Record(value="completed"), [reply["meta_info"]["weight_version"]]
             await hooks.teacher_scores(args, sample)
         return group
