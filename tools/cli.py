@@ -8,7 +8,7 @@ import typer
 
 from opd import __version__
 from opd.shared.errors import OpdError, RunFailed
-from opd.tools.commands import analyse, benchmark, data, run, watch
+from opd.tools.commands import analyse, benchmark, data, hosted, run, watch
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,6 +24,7 @@ app.command("cancel")(watch.cancel)
 app.command("diagnose")(watch.diagnose)
 app.command("benchmark")(benchmark.benchmark)
 analyse.register(app)
+hosted.register(app)
 app.command("data")(data.data)
 
 

@@ -58,7 +58,11 @@ class Spawner:
         if process.gpus is not None:  # the plan counts within the GPUs that we were given
             given = [visible_gpus[gpu] for gpu in process.gpus if gpu < len(visible_gpus)]
             env["CUDA_VISIBLE_DEVICES"] = ",".join(given if visible_gpus else map(str, process.gpus))
-        return env | process.env | site.env | runtime.env
+        env |= process.env | site.env | runtime.env
+        # The plan's hooks must stay importable, and its log readers count on its time zone.
+        if paths := [each["PYTHONPATH"] for each in (process.env, runtime.env, site.env) if "PYTHONPATH" in each]:
+            env["PYTHONPATH"] = ":".join(paths)
+        return env | ({"TZ": process.env["TZ"]} if "TZ" in process.env else {})
 
     def _step_file(self, process: Process) -> Path | None:
         is_container = self.site.runtime(process.runtime).image is not None

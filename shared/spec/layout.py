@@ -101,7 +101,7 @@ class Layout(Strict):
         if room < len(served):
             raise BadInput(
                 f"{self.name} has room for {room} teacher{'s' * (room != 1)}, but recipe {recipe.name} has "
-                f"{len(served)} ({', '.join(served)}).\nUse a layout with more teachers, such as h100x3 or b200x2, "
+                f"{len(served)} ({', '.join(served)}).\nUse a layout with more teachers, such as h100x3 or h100x4, "
                 "or a recipe with fewer, such as --recipe opd-caesar."
             )
         slots, tasks = [], itertools.cycle(served)

@@ -17,8 +17,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from opd.shared.engines.launch import torch_env, usable_cores
+from opd.shared.engines.launch import torch_env
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.allocation import usable_cores
 
 WARM_UP = 10
 

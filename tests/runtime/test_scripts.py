@@ -57,6 +57,13 @@ def test_a_container_is_writable_and_sees_the_run_and_the_scratch_folder():
     assert {"/my runs/a:/my runs/a", "/tmp/s:/tmp/s", "/data:/data"} <= set(mounts.partition("=")[2].split(","))
 
 
+def test_a_site_adds_to_the_plans_python_path(tmp_path):
+    process = Process(name="a", role="b", argv=["true"], env={"PYTHONPATH": "/hooks", "TZ": "UTC"})
+    site = load_site("local", ["site.env={PYTHONPATH: /mine, TZ: CET}"])
+    lines = Spawner(tmp_path, site, ALLOCATION).write_script(process, []).read_text().splitlines()
+    assert {"export PYTHONPATH=/hooks:/mine", "export TZ=UTC"} <= set(lines)
+
+
 def test_nodes_are_ordered_by_the_number_and_not_the_text_of_their_address():
     nodes = [Node(name=name, address=f"127.0.0.{last}", cores=1) for name, last in (("a", 100), ("b", 20), ("c", 9))]
     assert [node.name for node in in_layout_order(nodes)] == ["c", "b", "a"]

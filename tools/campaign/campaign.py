@@ -40,6 +40,10 @@ def _check(spec: Spec, run: RunFolder) -> None:
 
 
 def _run_here(spec: Spec, run: RunFolder, allow_change: bool) -> None:
+    if spec.layout.hosted:
+        from opd.tools.campaign import hosted
+
+        return hosted.run_hosted(spec, run, allow_change)
     with locked(run.path) as lock:
         campaign, earlier = _open(spec, run, lock, allow_change), run.attempts()
         try:
@@ -88,7 +92,8 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
     folder, is_local = members[0][1].path.parent, members[0][0].layout.is_local
     for spec, run in members:
         try:
-            _check(spec, run)
+            if not spec.layout.hosted:  # a hosted run has checks of its own
+                _check(spec, run)
             if not is_local:
                 _prepare_for_slurm(spec, run, allow_change)
         except OpdError as error:
@@ -106,8 +111,8 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
                 failures[run] = error
     elif accepted:
         failures |= _follow_slurm([run for _, run in accepted], detach)
-    if len(members) > 1 and not detach and (report := sets.compare(folder)):
-        say(f"Comparison: {report}")
+    if len(members) > 1 and (is_local or not detach):
+        sets.compare(folder)
     if failures and len(members) == 1:
         raise failures[members[0][1]]
     if failures:

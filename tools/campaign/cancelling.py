@@ -26,11 +26,13 @@ def _stop_command(run: RunFolder) -> bool:
 
 def cancel_runs(path: Path) -> None:
     runs = sets.runs_in(path)
-    stopped = [f"Cancelled job {job}." for job in steering.cancel([run for run in runs if jobs_folder(run).exists()])]
+    if on_slurm := [run for run in runs if jobs_folder(run).exists()]:
+        cancelled = steering.cancel(on_slurm)
+        say(f"Cancelled job {' and '.join(cancelled)}." if cancelled else f"{path} had no job in Slurm.")
     for run in (run for run in runs if not jobs_folder(run).exists()):
-        stopped += [f"Stopped {run.path}."] * _stop_command(run)
         if run.read_spec().layout.hosted:
             from opd.tools.campaign import hosted
 
-            hosted.cancel_hosted(run)
-    say("\n".join(stopped) or "No command or job was running.")
+            hosted.cancel_hosted(run)  # it releases what is billing even when the client hangs
+        else:
+            say(f"Stopped {run.path}." if _stop_command(run) else f"{run.path} was not running.")

@@ -49,6 +49,8 @@ def as_smoke(spec: Spec) -> Spec:
         "sampling": sampling.model_copy(update={"response_tokens": min(sampling.response_tokens, 512)}),
         "benchmark": recipe.benchmark.model_copy(update={"enabled": False}),
     }
+    if spec.layout.hosted:
+        short["hosted"] = recipe.hosted.for_smoke(recipe.teachers)
     return spec.model_copy(update={"recipe": recipe.model_copy(update=short)})
 
 
@@ -100,7 +102,8 @@ def folder_for(spec: Spec, out: Path | None) -> RunFolder:
 
 def changes(before: Spec, after: Spec) -> list[Difference]:
     """The site may change freely, and a name is only a label."""
-    unchecked = {"site": True, "recipe": {"name"}, "layout": {"name", "default_recipe"}}
+    free = {"name", "default_recipe", *(["in_flight"] if after.layout.hosted else [])}  # the mend for a rate limit
+    unchecked = {"site": True, "recipe": {"name"}, "layout": free}
     return list(differences(*(spec.model_dump(mode="json", exclude=unchecked) for spec in (before, after))))  # type: ignore[arg-type]
 
 

@@ -32,6 +32,10 @@ def _write_scripts(spec: Spec, run: RunFolder, plan: Plan) -> None:
 
 
 def write_and_show(spec: Spec, run: RunFolder) -> None:
+    if spec.layout.hosted:
+        from opd.tools.campaign import hosted
+
+        return hosted.show_hosted_plan(spec, run)
     plan = preview(spec, run)
     if findings := list(recipe_findings(spec, plan)):
         raise BadInput("\n".join(findings))

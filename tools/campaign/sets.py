@@ -53,12 +53,10 @@ def borrow_benchmarks(run: RunFolder, spec: Spec) -> None:
                     shutil.copytree(other.benchmarks / name, folder, dirs_exist_ok=True)
 
 
-def compare(folder: Path) -> Path | None:
-    """The report over the members that finished."""
+def compare(folder: Path) -> None:
+    """Write the report over the members that finished, and print its verdict."""
     from opd.tools.report.comparison import write_comparison
+    from opd.tools.report.summary import print_verdict
 
-    finished = [run for run in members(folder) if run.case_study.exists()]
-    if not finished:
-        return None
-    write_comparison(finished, folder)
-    return folder / "report.html"
+    if finished := [run for run in members(folder) if run.case_study.exists()]:
+        print_verdict(write_comparison(finished, folder), folder)

@@ -17,14 +17,12 @@ from opd.shared.runtime.plan import Plan, Process, python_module
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import sources, splits_of
-from opd.tools.analysis.case_study import write_case_study
 from opd.tools.campaign import sets
 from opd.tools.campaign.assets import check_teachers, lacks_assets
 from opd.tools.campaign.models import Models
 from opd.tools.campaign.preview import CLUSTER_PORTS, conversion
 from opd.tools.campaign.probing import with_probe
 from opd.tools.evaluation.run_benchmarks import benchmark_run
-from opd.tools.report.summary import print_summary
 from opd.tools.report.terminal import progress, say
 
 SUPERVISOR = "opd.tools.campaign.supervising"
@@ -162,10 +160,14 @@ def benchmark(campaign: Campaign) -> None:
 
 
 def report(campaign: Campaign) -> None:
+    from opd.tools.analysis.case_study import write_case_study
+    from opd.tools.report.comparison import write_comparison
     from opd.tools.report.dashboard import write_dashboard
+    from opd.tools.report.summary import print_summary
 
     study = write_case_study(campaign.run)
     write_dashboard(study, campaign.run.dashboard)
+    write_comparison([campaign.run], campaign.run.path, [study])
     print_summary(study, campaign.run)
 
 

@@ -8,6 +8,7 @@ from rich.live import Live
 from rich.text import Text
 
 from opd.frameworks.registry import adapter_for
+from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
@@ -70,6 +71,8 @@ def _here(run: RunFolder, spec: Spec) -> tuple[str, str | None, str]:
 
 def status_of(run: RunFolder) -> Status:
     spec = run.read_spec()
+    if run.attempts("import"):
+        raise BadInput(f"{run.path} was imported, so it has no status. Use `opd case-study`.")
     state, stage, note = _on_slurm(run) if jobs_folder(run).exists() else _here(run, spec)
     attempt = next(reversed(run.attempts("train")), None)
     updates = adapter_for(spec.framework).updates(attempt.path) if attempt else []

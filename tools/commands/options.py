@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 Recipe = Annotated[
-    str | None, typer.Option("--recipe", metavar="NAME|FILE", help="mopd, opd-caesar, mini, or a YAML file.")
+    str | None,
+    typer.Option("--recipe", metavar="NAME|FILE", help="mopd, opd-caesar, mini, mopd-hosted, or a YAML file."),
 ]
 Site = Annotated[str | None, typer.Option("--site", metavar="FILE", help="Default: $OPD_SITE, else config/site.yaml.")]
 Settings = Annotated[
