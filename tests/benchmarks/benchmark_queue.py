@@ -3,6 +3,9 @@
 PYTHONPATH=tests .venv/bin/python tests/benchmarks/benchmark_queue.py
 """
 
+import functools
+import itertools
+
 import numpy as np
 
 from opd.shared.engines.chat import IN_FLIGHT
@@ -16,16 +19,17 @@ def main():
     print(
         f"254 problems x 8 samples: median {np.median(lengths):,.0f} tokens, {np.mean(lengths == CAP):.1%} at {CAP:,}"
     )
-    print("in flight  by problem  queue / bound (worst)  static / queue")
-    for slots in sorted({16, 32, 64, IN_FLIGHT, 256}):
-        for by_problem in (0.0, 0.5, 0.8):
-            speed, ratios = Speed(slots), []
-            for seed in SEEDS:
-                work = long_tail(seed, by_problem=by_problem)
-                queue = one_queue(work, ENGINES, speed)
-                ratios.append((queue / lower_bound(work, ENGINES, speed), static_split(work, ENGINES, speed) / queue))
-            (bound, static), worst = np.mean(ratios, axis=0), max(ratios)[0]
-            print(f"{slots:9}  {by_problem:10.1f}  {bound:13.3f} ({worst:.3f})  {static:14.3f}")
+    print("in flight  by problem  seconds  queue / bound (worst)  with means foreseen  static / queue")
+    for slots, by_problem in itertools.product(sorted({8, 16, 32, IN_FLIGHT}), (0.0, 0.5, 0.8)):
+        speed, work = Speed(slots), [long_tail(seed, by_problem=by_problem) for seed in SEEDS]
+        bound, queue, foreseen, static = (
+            np.array([seconds(each, ENGINES, speed) for each in work])
+            for seconds in (lower_bound, one_queue, functools.partial(one_queue, foreseen=True), static_split)
+        )
+        print(
+            f"{slots:9}  {by_problem:10.1f}  {queue.mean():7.0f}  {np.mean(queue / bound):13.3f} "
+            f"({np.max(queue / bound):.3f})  {np.mean(foreseen / bound):19.3f}  {np.mean(static / queue):14.3f}"
+        )
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def test_whatever_fails_each_sample_ends_once_as_done_or_lost(slots, failing, re
 
 
 def test_the_longest_problem_goes_first_and_an_untried_one_before_it():
-    schedule = Schedule(jobs(3, 1), [3], {"p0": [10], "p1": [900]})
+    schedule = Schedule(jobs(3, 1), [3], {"p0": [10] * 3, "p1": [900] * 3})
     assert [job.problem for _, job in schedule.start(0)] == ["p2", "p1", "p0"]
 
 

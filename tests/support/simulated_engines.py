@@ -1,5 +1,6 @@
 """Engines in simulated time, driven by the benchmark's real schedule."""
 
+import bisect
 import heapq
 import itertools
 import math
@@ -34,15 +35,32 @@ class Speed:
 
 
 def lower_bound(lengths, engines, speed):
-    """No order does better, even with every length known beforehand: full batches, or else the longest sample."""
-    each = lengths.sum() / engines
-    return max(each / speed.slots * speed.step(speed.slots), lengths.max() * speed.step(1))
+    """No schedule does better, even one that knows every length beforehand and may split a sample's tokens.
+
+    An engine pays for each token, and for as many steps as full batches or its longest sample take. So the best
+    use of a given time is to fill one engine after another, longest samples first.
+    """
+    ordered = np.sort(lengths, axis=None)[::-1]
+    totals = np.cumsum(ordered)
+
+    def is_enough(seconds):
+        placed = 0
+        for _ in range(engines):
+            longest = ordered[np.searchsorted(totals, placed, side="right")]
+            room = (seconds - speed.step_s * longest) / speed.per_sample_s
+            placed += max(0, min(room, seconds * speed.slots / speed.step(speed.slots)))
+            if placed >= totals[-1]:
+                return True
+        return False
+
+    return bisect.bisect(range(10**8), False, key=lambda milliseconds: is_enough(milliseconds / 1000)) / 1000
 
 
-def one_queue(lengths, engines, speed, schedule_of=Schedule):
-    """The time at which the last sample ends."""
+def one_queue(lengths, engines, speed, foreseen=False):
+    """The time at which the last sample ends. `foreseen` tells the queue each problem's mean length beforehand."""
     jobs = [Job(f"{problem:06}", (sample,)) for problem, sample in np.ndindex(lengths.shape)]
-    schedule = schedule_of(jobs, [speed.slots] * engines, {})
+    told = {f"{problem:06}": [int(row.mean())] * 100 for problem, row in enumerate(lengths)} if foreseen else {}
+    schedule = Schedule(jobs, [speed.slots] * engines, told)
     now, steps, running, order = 0.0, [0.0] * engines, [[] for _ in range(engines)], itertools.count()
     while not schedule.is_over:
         for engine, job in schedule.start(now):

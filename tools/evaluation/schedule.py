@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from opd.shared.engines.client import EngineError
 
 _LONGEST_WAIT_S = 120
+_TRIAL_SAMPLES = 3  # with fewer, a long problem that was lucky once is left until the end
 _BAD_REQUEST = (400, 413, 422)
 
 
@@ -43,12 +44,13 @@ class _Engine:
 class _Problem:
     lengths: list[int]
     waiting: deque[Job] = field(default_factory=deque)
-    started: int = 0
+    tried: int = 0
 
     @property
     def rank(self) -> tuple[float, int]:
-        """Longest first. A problem of which nothing has come back is either untried or slow, so it leads."""
-        return -(sum(self.lengths) / len(self.lengths) if self.lengths else math.inf), self.started
+        """Longest first, once a few samples of each have been tried. One of which nothing has come back is slow."""
+        is_known = self.lengths and self.tried >= _TRIAL_SAMPLES
+        return -(sum(self.lengths) / len(self.lengths) if is_known else math.inf), self.tried
 
 
 class Schedule:
@@ -66,7 +68,8 @@ class Schedule:
         self._engines = [_Engine(each, each) for each in slots]
         self._problems: dict[str, _Problem] = {}
         for job in jobs:
-            self._problems.setdefault(job.problem, _Problem(list(lengths.get(job.problem, ())))).waiting.append(job)
+            known = list(lengths.get(job.problem, ()))
+            self._problems.setdefault(job.problem, _Problem(known, tried=len(known))).waiting.append(job)
         self._untried = sum(len(problem.waiting) for problem in self._problems.values())
         self._ranked = sorted((problem.rank, name) for name, problem in self._problems.items())
         self._again: list[Job] = []
@@ -114,7 +117,7 @@ class Schedule:
 
     def _take(self, name: str) -> Job:
         problem = self._problems[name]
-        problem.started, self._untried = problem.started + 1, self._untried - 1
+        problem.tried, self._untried = problem.tried + 1, self._untried - 1
         heapq.heappush(self._ranked, (problem.rank, name))
         return problem.waiting.popleft()
 
