@@ -54,7 +54,7 @@ ON_A_CPU = {
 }
 
 # SGLang imports its CUDA kernels whatever the device. Here every name of them imports, and a call raises.
-NO_KERNELS = '''
+NO_KERNELS = """
 import importlib.abc, importlib.machinery, sys
 
 __path__ = []
@@ -75,7 +75,7 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         module.__getattr__ = __getattr__
 
 sys.meta_path.append(Finder())
-'''
+"""
 
 
 @pytest.fixture(scope="module", params=ON_A_CPU)
@@ -96,7 +96,12 @@ def site(engine, tmp_path_factory):
         "env": env | ON_A_CPU[engine]["env"],
         "settings": ON_A_CPU[engine]["settings"],
     }
-    own = {"env": runtime["env"] | {"PYTHONPATH": f"{folder}:" + os.environ["PYTHONPATH"]}, "scrape_interval_s": 0.5, "runtimes": {engine: runtime}, "benchmark": {"engine": engine, "in_flight": 32}}
+    own = {
+        "env": runtime["env"] | {"PYTHONPATH": f"{folder}:" + os.environ["PYTHONPATH"]},
+        "scrape_interval_s": 0.5,
+        "runtimes": {engine: runtime},
+        "benchmark": {"engine": engine, "in_flight": 32},
+    }
     (folder / "site.yaml").write_text(json.dumps(own))
     return folder / "site.yaml"
 
@@ -173,7 +178,9 @@ def test_teacher_scores_match_transformers(server, miniature):
     expected = response_logprobs(model, prompts, responses).tolist()
     for _ in range(2):  # the second time, the server has the prompts in its cache
         scores = [score for row in EngineClient(server[0]).score(prompts, responses) for score in row]
-        print(f"Largest gap over {len(scores)} tokens: {max(abs(a - b) for a, b in zip(scores, expected, strict=True))}")
+        print(
+            f"Largest gap over {len(scores)} tokens: {max(abs(a - b) for a, b in zip(scores, expected, strict=True))}"
+        )
         assert scores == pytest.approx(expected, abs=1e-3)
 
 

@@ -37,7 +37,9 @@ def text_of(reply):
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 @pytest.mark.parametrize(("name", "text"), [("closed", "a</think>b"), ("unclosed", "aaaa")])
 def test_recorded_replies_of_a_reasoning_parser(engine, name, text):
-    assert text_of(json.loads((SAMPLES / "engines" / f"{engine}_reasoning_{name}.json").read_text())["response"]) == text
+    assert (
+        text_of(json.loads((SAMPLES / "engines" / f"{engine}_reasoning_{name}.json").read_text())["response"]) == text
+    )
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,8 @@ from opd.tools.evaluation.schedule import Job, Schedule
 from opd.tools.evaluation.scores import FORMAT_VERSION, TaskScores
 from opd.tools.report.terminal import progress, say
 
+_ERROR_ROW = b'{"error":'
+
 
 def _drop_trailing_errors(path: Path) -> None:
     """Errors are written last, so cutting them off makes room for their second chance, and no sample has two rows."""
@@ -32,7 +34,7 @@ def _drop_trailing_errors(path: Path) -> None:
     with path.open("rb") as file:
         for line in file:
             position += len(line)
-            if line.strip() and not line.startswith(b'{"error":'):
+            if line.strip() and not _ERROR_ROW.startswith(line[: len(_ERROR_ROW)]):
                 keep = position
     os.truncate(path, keep)
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from opd.shared.engines.client import EngineClient
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import read_json
 from opd.shared.run_folder import RunFolder, checkpoint_name
@@ -63,7 +64,7 @@ def run_all(wanted: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec,
         raise RunFailed(f"The files of {each.name} ({each.model}) are gone. `opd run` fetches them again.")
     serve_and_run([each for each in left if each.name not in urls], folders, spec, lock)
     for each in (each for each in left if each.name in urls):
-        _, responders = connect([urls[each.name]], None, spec)
+        _, responders = connect([urls[each.name]], EngineClient(urls[each.name]).model, spec)
         each.run(responders, spec.site.benchmark, Hardware(responders[0].kind))
 
 
@@ -77,12 +78,11 @@ def has_work(run: RunFolder, models: Mapping[str, str]) -> bool:
     return any(each.conflicts() or not each.is_done for each in _own(run, models))
 
 
-def benchmark_run(run: RunFolder, models: Mapping[str, str], lock: Lock, spec: Spec | None = None) -> None:
-    """`spec` is for other engines than those of the run's own site."""
+def benchmark_run(run: RunFolder, models: Mapping[str, str], lock: Lock) -> None:
     wanted = _own(run, models)
     for each in wanted:
         if each.conflicts():
             set_aside(run, each)
-    run_all(wanted, model_folders(run, models), spec or run.read_spec(), lock)
+    run_all(wanted, model_folders(run, models), run.read_spec(), lock)
     if incomplete := [each.name for each in wanted if not read_json(each.summary).get("complete", True)]:
         say(f"Incomplete benchmarks: {', '.join(incomplete)}. The same command asks again for what they lack.")

@@ -29,7 +29,7 @@ def _given(value: Any) -> Any:
 def _text(row: dict[str, Any], field: str) -> str:
     """45, 45.0 and "45" are one answer, and one id."""
     value = _given(row.get(field))
-    if value is None or (value == "" and field != "answer"):
+    if value is None or value == "":
         raise BadInput(f"{field} is missing. {_FIELDS}")
     if not isinstance(value, str | int | float):
         raise BadInput(f"{field} should be text or a number, but is {repr(value)[:60]}.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -122,18 +123,25 @@ def _first_ready(urls: list[str], title: str, check: Callable[[], object]) -> st
     return ready[0]
 
 
+def _served_name(benchmark: Benchmark) -> str:
+    """A leading dash would be read as a flag, and to SGLang a colon names an adapter."""
+    return re.sub(r"^-|[^\w./-]", "_", benchmark.name)
+
+
 def _serve(fleet: Fleet, benchmarks: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock) -> None:
     policy, recipe, began = spec.site.benchmark, spec.recipe, time.monotonic()
+    system = system_prompt(recipe.data)
     with contextlib.ExitStack() as stack:
         ports = stack.enter_context(claimed_ports())
-        plan = Plan(processes=_processes(fleet, {each.name: folders[each.name] for each in benchmarks}, spec, ports))
+        models = {_served_name(each): folders[each.name] for each in benchmarks}
+        plan = Plan(processes=_processes(fleet, models, spec, ports))
         attempt = new_attempt(lock.folder, Start(stage="benchmark", gpus=fleet.gpus))
         running = stack.enter_context(launched(attempt, plan, spec.site, lock))
         urls = [f"http://{HOST}:{process.ports[0]}" for process in plan.processes]
         first = _first_ready(urls, f"Starting {fleet.engine}", running.has_ended)
         for each in benchmarks:
-            card, system = model_card(EngineClient(first, each.name)), system_prompt(recipe.data)
-            clients = [EngineClient(url, each.name, policy.request_timeout) for url in urls]
+            card = model_card(EngineClient(first, _served_name(each)))
+            clients = [EngineClient(url, _served_name(each), policy.request_timeout) for url in urls]
             responders = [ChatResponder(client, card, recipe.sampling, system, policy.in_flight) for client in clients]
             price = usd_per_hour(spec, fleet.gpus)
             hardware = Hardware(fleet.engine, fleet.gpus or None, price, time.monotonic() - began)

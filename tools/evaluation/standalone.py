@@ -13,7 +13,7 @@ from opd.shared.runtime.lock import locked
 from opd.shared.spec.fields import local_path
 from opd.shared.spec.recipe import is_folder, model_source
 from opd.shared.spec.spec import Spec
-from opd.shared.tasks.problems import Problem, Source
+from opd.shared.tasks.problems import Problem, Source, system_prompt
 from opd.shared.tasks.store import splits_of
 from opd.tools.campaign.models import Models
 from opd.tools.evaluation.against import compare, print_comparison, read_summary
@@ -99,11 +99,13 @@ def _model_folder(model: str) -> Path:
 def _of_model(request: Request, model: str) -> dict[str, Any]:
     spec, out = request.spec(), request.folder()
     Fleet.of(spec)
+    system_prompt(spec.recipe.data)
     problems, folder = _problems(request, spec), _model_folder(model)
     weights = fingerprint(folder)
     if weights is None:
         raise BadInput(f"{folder} holds no weights. Give a folder with *.safetensors files.")
-    name = folder.name if Path(local_path(model)).exists() else model
+    is_snapshot = folder.parent.name == "snapshots"  # of the hub's cache, and named after its commit
+    name = folder.parents[1].name.removeprefix("models--").replace("--", "/") if is_snapshot else folder.name
     benchmark = Benchmark(name, "checkpoint", spec.recipe, problems, out, weights)
     with locked(out) as lock:
         _refuse_conflicts([benchmark])
