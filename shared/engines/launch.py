@@ -1,10 +1,10 @@
 """Servers as processes of a plan."""
 
 import importlib.util
-import os
 from collections.abc import Mapping
 
 from opd.shared.errors import BadInput
+from opd.shared.runtime.allocation import usable_cores as usable_cores
 from opd.shared.runtime.plan import Process, python_module
 
 
@@ -22,10 +22,6 @@ def torch_env(threads: int) -> dict[str, str]:
         "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
     }
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def builtin_server(

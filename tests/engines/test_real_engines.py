@@ -15,8 +15,10 @@ import torch
 from opd.shared.attempts import Start, attempts_in, new_attempt
 from opd.shared.engines import metric_names
 from opd.shared.engines.client import EngineClient
+from opd.shared.engines.probe import probe
 from opd.shared.engines.servers import Serving, engine_server
 from opd.shared.miniature.build import Miniature
+from opd.shared.miniature.training import target
 from opd.shared.models.loading import load_model
 from opd.shared.models.scoring import response_logprobs
 from opd.shared.models.tokens import chat_prompt, load_tokenizer
@@ -54,10 +56,20 @@ ON_A_CPU = {
 }
 
 # SGLang imports its CUDA kernels whatever the device. Here every name of them imports, and a call raises.
+# Seeded sampling takes its random numbers from one more, which numpy stands in for.
 NO_KERNELS = """
 import importlib.abc, importlib.machinery, sys
+import numpy, torch
 
 __path__ = []
+
+def random_bits(seeds, positions, columns):
+    rows = [numpy.random.default_rng(key) for key in zip(seeds.tolist(), positions.tolist())]
+    return torch.from_numpy(numpy.array([row.integers(2**32, size=len(columns)) for row in rows]))
+
+library = torch.library.Library("sgl_kernel", "FRAGMENT")
+library.define("murmur_hash32_cpu(Tensor seeds, Tensor positions, Tensor columns) -> Tensor")
+library.impl("murmur_hash32_cpu", random_bits, "CPU")
 
 def __getattr__(name):
     if name.startswith("__") or name == "scalar_type":
@@ -92,12 +104,11 @@ def site(engine, tmp_path_factory):
         (folder / "sgl_kernel.py").write_text(NO_KERNELS)
     env = {"PYTHONPATH": str(folder), "TORCHDYNAMO_DISABLE": "1", "GLOO_SOCKET_IFNAME": "lo", "DO_NOT_TRACK": "1"}
     runtime = {
-        "python": str(Path(os.environ[f"OPD_TEST_{engine.upper()}"]).absolute() / "bin" / "python"),
+        "environment": str(Path(os.environ[f"OPD_TEST_{engine.upper()}"]).absolute()),
         "env": env | ON_A_CPU[engine]["env"],
         "settings": ON_A_CPU[engine]["settings"],
     }
     own = {
-        "env": runtime["env"] | {"PYTHONPATH": f"{folder}:" + os.environ["PYTHONPATH"]},
         "scrape_interval_s": 0.5,
         "runtimes": {engine: runtime},
         "benchmark": {"engine": engine, "in_flight": 32},
@@ -184,10 +195,20 @@ def test_teacher_scores_match_transformers(server, miniature):
         assert scores == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_command_starts_the_engine_on_a_text_only_export(engine, site, miniature, tmp_path):
+def test_the_probe_passes_a_real_teacher(server, miniature):
+    folder, store = miniature
+    tokenizer, problem = load_tokenizer(folder), store.read("simple_geometry", "dev")[0]
+    text = chat_prompt(tokenizer, messages(problem, None)), tokenizer.encode(target(problem))
+    expected = response_logprobs(load_model(folder, torch.device("cpu")), [text[0]], [text[1]]).mean().item()
+    assert probe(EngineClient(server[0]), "teacher", [text], len(tokenizer)) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_command_starts_the_engine(engine, site, miniature, tmp_path):
+    """vLLM gets a text-only export. SGLang's Qwen3.5 needs compiled kernels, even on a CPU."""
+    model = miniature[0] if engine == "sglang" else tmp_path / "export"
     text_only_export(tmp_path / "export", load_tokenizer(miniature[0]))
     options = ["--recipe=mini", "--samples=1", *sets(data__dev_size=8), "--site", site]
-    opd("benchmark", tmp_path / "export", "--out", tmp_path / "out", *options).succeeded()
+    opd("benchmark", model, "--out", tmp_path / "out", *options).succeeded()
     found = summary(tmp_path / "out")
     assert (found["engines"], [each["scored"] for each in found["tasks"].values()]) == ([engine], [8, 8])
     assert (attempts_in(tmp_path / "out")[0].captures / "engine-0.jsonl").exists()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from opd.shared.attempts import attempts_in
 from opd.shared.engines.chat import ChatResponder
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.responder import Reply, Responder
@@ -151,3 +152,15 @@ def test_every_model_of_a_run_on_another_split(mini_run, tmp_path):
     assert all(each["settings"]["split"] == "heldout" for each in found.values())
     assert "higher" in opd("benchmark", tmp_path / "update-600", "--against", tmp_path / "base").succeeded().out
     assert "6 of 6 are done" in opd("benchmark", mini_run).succeeded().out
+
+
+@pytest.mark.slow
+def test_as_a_slurm_job(cluster, random_model, tmp_path):
+    (tmp_path / "site.yaml").write_text("slurm: {partition: gpu}\nbenchmark: {gpus: 1}\n")
+    options = ["--recipe=mini", "--samples=1", "--tasks=simple_geometry", "--gpu-type=H100", "--out", tmp_path / "a b"]
+    command = ["benchmark", random_model, "--slurm", "--site", tmp_path / "site.yaml", *options]
+    assert cluster.opd(*command).succeeded().out.count("avg@1") == 1
+    found = json.loads((tmp_path / "a b" / "summary.json").read_text())
+    assert found["cost_usd"] == pytest.approx((found["startup_s"] + found["generating_s"]) / 3600 * 6.16)
+    assert attempts_in(tmp_path / "a b")[0].start.job_id
+    assert "Submitted" not in cluster.opd(*command).succeeded().out

@@ -169,6 +169,8 @@ def test_two_benchmarks_are_compared_by_problem(rescore, call, tmp_path):
         ([".", "--out=x", "--split=heldot"], "heldout"),
         ([".", "--out=x", "--tasks=cesar"], "caesar_cipher"),
         ([".", "--out=x", "--gpus=3", "--tensor-parallel=2"], "--gpus"),
+        ([".", "--out=x", "--gpus=2", "--set=site.runtimes.vllm.image=/a.sqsh"], "--slurm"),
+        ([".", "--out=x", "--gpus=2", "--set=site.runtimes.vllm.environment=absent"], "absent/bin/python3"),
         (["--url=ftp://127.0.0.1", "--out=x"], "http://"),
     ],
 )

@@ -1,6 +1,7 @@
 """`opd benchmark`: of a model, of a run's models, of a server, or of saved responses."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,17 +21,17 @@ from opd.tools.evaluation.against import compare, print_comparison, read_summary
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.fingerprint import fingerprint
 from opd.tools.evaluation.meter import Hardware
+from opd.tools.evaluation.placing import check_engines, sized, submit
 from opd.tools.evaluation.remote import connect
 from opd.tools.evaluation.request import Request
 from opd.tools.evaluation.run_benchmarks import benchmarks_of, model_folders, run_all
 from opd.tools.evaluation.saved import score_saved
-from opd.tools.evaluation.serving import Fleet, serve_and_run, usd_per_hour
+from opd.tools.evaluation.serving import serve_and_run, usd_per_hour
 from opd.tools.evaluation.tables import print_benchmark, print_models
 from opd.tools.report.terminal import say
 
 _LAUNCHING = ("engine", "tensor_parallel", "slurm")
 _SAMPLING = ("split", "samples", "seed")
-_NODE_GPUS = 8
 
 
 def _problems(request: Request, spec: Spec) -> dict[str, list[Problem]]:
@@ -49,11 +50,6 @@ def _refuse_conflicts(benchmarks: Sequence[Benchmark]) -> None:
                 f"{benchmark.folder} holds a benchmark of another model, or with other settings:\n"
                 f"{listing}Choose another --out."
             )
-
-
-def _submit(request: Request, spec: Spec, model: Path, folder: Path) -> None:
-    """The job runs this same command. What could be refused or downloaded has been, before any GPU is paid for."""
-    raise BadInput("This version cannot submit to Slurm.")
 
 
 def _of_saved(request: Request, path: Path) -> dict[str, Any]:
@@ -98,7 +94,7 @@ def _model_folder(model: str) -> Path:
 
 def _of_model(request: Request, model: str) -> dict[str, Any]:
     spec, out = request.spec(), request.folder()
-    Fleet.of(spec)
+    check_engines(request, spec)
     system_prompt(spec.recipe.data)
     problems, folder = _problems(request, spec), _model_folder(model)
     weights = fingerprint(folder)
@@ -112,7 +108,8 @@ def _of_model(request: Request, model: str) -> dict[str, Any]:
         if not request.slurm:
             serve_and_run([benchmark], {name: str(folder)}, spec, lock)
     if request.slurm and not benchmark.is_done:
-        _submit(request, spec, folder, out)
+        submit(request, spec, folder, out)
+        sys.exit()  # the job has printed the result
     return read_summary(out)
 
 
@@ -121,16 +118,19 @@ def _of_run(request: Request, run: RunFolder) -> list[dict[str, Any]]:
     request.refuse("to a run. Compare two of the folders under its benchmarks/", "against")
     if request.out is None:
         request.refuse("to the run's own benchmarks. Add --out DIR to make others", "tasks", *_SAMPLING)
+    request = sized(request, run.read_spec())
     spec = request.spec(run.read_spec())
-    Fleet.of(spec)
     models, root = Models(run).ready(spec.recipe), request.out or run.benchmarks
     wanted = benchmarks_of(run, models, spec.recipe, request.chosen_tasks(spec.recipe), root)
+    if not all(each.is_done for each in wanted):
+        check_engines(request, spec)
     with locked(request.out or run.path) as lock:
         _refuse_conflicts(wanted)
         if not request.slurm:
             run_all(wanted, model_folders(run, models), spec, lock)
     if request.slurm and not all(each.is_done for each in wanted):
-        _submit(request, spec, run.path, request.out or run.path)
+        submit(request, spec, run.path, request.out or run.path)
+        sys.exit()
     summaries = {each.name: read_json(each.summary) for each in wanted}
     print_models(summaries)
     say(f"Benchmarks: {root}")
@@ -172,6 +172,6 @@ def run_request(request: Request) -> None:
         request.refuse("to a finished benchmark, which is only shown or compared", *options)
         _report(request, read_summary(given), other)
     else:
-        summary = _of_server(request) if request.urls else _of_model(request, model)
+        summary = _of_server(request) if request.urls else _of_model(sized(request), model)
         _report(request, summary, other)
         _require_complete([summary])
