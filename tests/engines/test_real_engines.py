@@ -18,7 +18,7 @@ from opd.shared.engines.client import EngineClient
 from opd.shared.engines.probe import probe
 from opd.shared.engines.servers import Serving, engine_server
 from opd.shared.miniature.build import Miniature
-from opd.shared.miniature.training import target
+from opd.shared.miniature.targets import target
 from opd.shared.models.loading import load_model
 from opd.shared.models.scoring import response_logprobs
 from opd.shared.models.tokens import chat_prompt, load_tokenizer

@@ -27,6 +27,7 @@ from support.exports import text_only_export
 from support.servers import scripted
 
 PROBLEM = Problem("simple_geometry", "one", "What is the angle?", "45")
+ROOMY = ["--recipe=mini", "--tasks=caesar_cipher", *sets(sampling__context_tokens=512, data__dev_size=32)]
 
 
 def text_of(reply):
@@ -125,11 +126,20 @@ def test_a_text_only_export_of_a_vision_language_model_loads(random_model, tmp_p
     torch.testing.assert_close(load_model(tmp_path, torch.device("cpu"))(ids).logits, whole(ids).logits)
 
 
+@pytest.fixture
+def roomy_model(random_model, tmp_path):
+    """Its context holds the miniature's prompts, which it reads letter by letter."""
+    folder = Path(shutil.copytree(random_model, tmp_path / "model"))
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 512}))
+    return folder
+
+
 @pytest.mark.slow
-def test_one_of_two_engines_is_killed_and_the_other_finishes(random_model, tmp_path):
-    options = ["--recipe=mini", "--gpus=2", "--engine=builtin", *sets(site__benchmark__in_flight=16)]
+def test_one_of_two_engines_is_killed_and_the_other_finishes(roomy_model, tmp_path):
+    options = [*ROOMY, "--gpus=2", "--engine=builtin", *sets(site__benchmark__in_flight=16)]
     responses = tmp_path / "out" / "responses.jsonl"
-    with background([*OPD, "benchmark", random_model, "--out", responses.parent, *options], tag=tmp_path) as process:
+    with background([*OPD, "benchmark", roomy_model, "--out", responses.parent, *options], tag=tmp_path) as process:
         wait_for(lambda: responses.exists() or process.poll() is not None, seconds=300)
         next(each for each in tagged(tmp_path) if "--max-model-len" in each.cmdline()).kill()
         assert not (responses.parent / "summary.json").exists()
@@ -137,9 +147,9 @@ def test_one_of_two_engines_is_killed_and_the_other_finishes(random_model, tmp_p
         assert process.returncode == 0, output
         assert not tagged(tmp_path)
     rows = [json.loads(line) for line in responses.read_text().splitlines()]
-    assert len(rows) == 2048
+    assert len(rows) == 256
     assert not any("error" in row for row in rows)
-    assert len({(row["problem_id"], row["sample"]) for row in rows}) == 2048
+    assert len({(row["problem_id"], row["sample"]) for row in rows}) == 256
 
 
 @pytest.mark.slow
@@ -155,10 +165,10 @@ def test_every_model_of_a_run_on_another_split(mini_run, tmp_path):
 
 
 @pytest.mark.slow
-def test_as_a_slurm_job(cluster, random_model, tmp_path):
+def test_as_a_slurm_job(cluster, roomy_model, tmp_path):
     (tmp_path / "site.yaml").write_text("slurm: {partition: gpu}\nbenchmark: {gpus: 1}\n")
-    options = ["--recipe=mini", "--samples=1", "--tasks=simple_geometry", "--gpu-type=H100", "--out", tmp_path / "a b"]
-    command = ["benchmark", random_model, "--slurm", "--site", tmp_path / "site.yaml", *options]
+    options = [*ROOMY, "--samples=1", "--gpu-type=H100", "--out", tmp_path / "a b"]
+    command = ["benchmark", roomy_model, "--slurm", "--site", tmp_path / "site.yaml", *options]
     assert cluster.opd(*command).succeeded().out.count("avg@1") == 1
     found = json.loads((tmp_path / "a b" / "summary.json").read_text())
     assert found["cost_usd"] == pytest.approx((found["startup_s"] + found["generating_s"]) / 3600 * 6.16)
