@@ -29,9 +29,8 @@ from opd.shared.runtime.ports import claimed_ports
 from opd.shared.spec.loader import load_recipe, load_site
 from opd.shared.tasks.problems import messages
 from opd.shared.tasks.store import Store, sources, splits_of
-from opd.shared.telemetry.windows import RoleWindows
+from opd.shared.telemetry.windows import Servers
 from support.commands import opd, sets, wait_for
-from support.exports import text_only_export
 from support.servers import builtin
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -169,15 +168,16 @@ def test_a_running_server_scores_like_the_built_in_one_and_its_metrics_agree(eng
         texts[row["problem_id"]].add(row["response"])
     assert sum(map(len, texts.values())) > 2 * len(texts)
 
-    wait_for(lambda: RoleWindows(attempt.captures, "benchmark").increase(metric_names.GENERATED_TOKENS, began, ended))
-    windows = RoleWindows(attempt.captures, "benchmark")
+    def captured():
+        return Servers(attempt.captures, attempt.start.started_at).window("benchmark", began, ended)
+
+    generated, window = wait_for(lambda: captured().increase(metric_names.GENERATED_TOKENS)), captured()
     first_tokens = 512 * (engine == "sglang")  # which it counts as prefill
-    generated = windows.increase(metric_names.GENERATED_TOKENS, began, ended)
     print(f"/metrics counts {generated:.0f} tokens, and the responses hold {found['generated_tokens']}")
     assert generated == pytest.approx(found["generated_tokens"] - first_tokens, rel=0.01)
-    assert windows.increase(metric_names.FINISHED_REQUESTS, began, ended) == pytest.approx(512, abs=1)
-    assert windows.increase(metric_names.COMPUTED_PROMPT_TOKENS, began, ended) >= 512
-    assert 0 < windows.latency_quantile(0.5, began, ended) < ended - began
+    assert window.increase(metric_names.FINISHED_REQUESTS) == pytest.approx(512, abs=1)
+    assert window.increase(metric_names.COMPUTED_PROMPT_TOKENS) >= 512
+    assert 0 < window.latency_quantiles(0.5)[0] < ended - began
 
 
 def test_teacher_scores_match_transformers(server, miniature):
@@ -204,11 +204,8 @@ def test_the_probe_passes_a_real_teacher(server, miniature):
 
 
 def test_the_command_starts_the_engine(engine, site, miniature, tmp_path):
-    """vLLM gets a text-only export. SGLang's Qwen3.5 needs compiled kernels, even on a CPU."""
-    model = miniature[0] if engine == "sglang" else tmp_path / "export"
-    text_only_export(tmp_path / "export", load_tokenizer(miniature[0]))
     options = ["--recipe=mini", "--samples=1", *sets(data__dev_size=8), "--site", site]
-    opd("benchmark", model, "--out", tmp_path / "out", *options).succeeded()
+    opd("benchmark", miniature[0], "--out", tmp_path / "out", *options).succeeded()
     found = summary(tmp_path / "out")
     assert (found["engines"], [each["scored"] for each in found["tasks"].values()]) == ([engine], [8, 8])
     assert (attempts_in(tmp_path / "out")[0].captures / "engine-0.jsonl").exists()
