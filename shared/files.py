@@ -111,16 +111,21 @@ def _write_unnamed(partial: Path, data: bytes) -> None:
 def write_bytes(path: Path, data: bytes) -> None:
     """Replace `path` in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = _partial_name(path)
-    try:
+    for tries_left in (2, 1, 0):
+        partial = _partial_name(path)
         try:
-            _write_unnamed(partial, data)
-        except (OSError, AttributeError):  # NFS and macOS have no unnamed files
-            with partial.open("wb") as file:
-                _write_through(file.fileno(), data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+            try:
+                _write_unnamed(partial, data)
+            except (OSError, AttributeError):  # NFS and macOS have no unnamed files
+                with partial.open("wb") as file:
+                    _write_through(file.fileno(), data)
+            partial.replace(path)
+            return
+        except FileNotFoundError:  # another process took it for a leftover
+            if not tries_left:
+                raise
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -43,6 +43,14 @@ def test_writing_works_without_unnamed_files(tmp_path, monkeypatch):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new"]
 
 
+def test_a_write_survives_another_process_clearing_leftovers(tmp_path, monkeypatch):
+    monkeypatch.delattr("os.O_TMPFILE", raising=False)
+    sweeps = [files.remove_partials]
+    monkeypatch.setattr("os.fsync", lambda descriptor: sweeps and sweeps.pop()(tmp_path))
+    files.write_bytes(tmp_path / "file", b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new"]
+
+
 def test_an_unfinished_folder_never_takes_its_name(tmp_path):
     def interrupted():
         with files.new_folder(tmp_path / "checkpoint") as folder:

@@ -59,6 +59,48 @@ def test_a_service_that_fails_ends_the_launch_and_says_why(tmp_path, port, scrip
     assert not attempts_in(tmp_path)[0].log("work").exists()
 
 
+def test_a_fatal_line_ends_a_process_that_would_live_on(tmp_path):
+    work = shell(
+        "work", "echo fine; printf 'Worker failed to '; sleep 0.3; echo update; sleep 60", fatal_patterns=["to update"]
+    )
+    with pytest.raises(RunFailed, match="work logged a fatal error: to update"):
+        run_plan(tmp_path, Plan(processes=[work]))
+
+
+@pytest.mark.slow
+def test_nccls_flight_recorder_brings_two_stack_dumps_and_the_end(tmp_path):
+    script = """
+import os, time
+def all_reduce():
+    open(os.environ["TORCH_FR_DUMP_TEMP_FILE"] + "0", "w")
+    time.sleep(60)
+all_reduce()
+"""
+    with pytest.raises(RunFailed, match="flight recorder"):
+        run_plan(tmp_path, Plan(processes=[shell("rank", '"$1" -S -c "$2"; true', sys.executable, script)]))
+    (attempt,) = attempts_in(tmp_path)
+    assert attempt.outcome.cause == "nccl_timeout"
+    dumps = [path.read_text() for path in attempt.stacks.iterdir()]
+    assert len(dumps) == 2
+    assert all("all_reduce" in text or "Permission" in text for text in dumps)  # the kernel may forbid attaching
+
+
+def test_opd_cancel_stops_a_run_on_this_machine(tmp_path, call):
+    run = tmp_path / "run"
+    call("plan", "reference", "local", "--out", run).succeeded()
+    (run / "plan.json").write_text(
+        Plan(processes=[shell("work", "echo hello; touch started; sleep 60")]).model_dump_json()
+    )
+    with background([sys.executable, launching.__file__, run], tag=run):
+        wait_for(lambda: list(run.glob("attempts/*/started")))
+        assert "test running" in call("status", run).out
+        assert "hello" in call("logs", run, "work").out
+        call("logs", run, "wrk").refused("Did you mean work?")
+        assert "Stopped" in call("cancel", run).succeeded().out
+        wait_for(lambda: not tagged(run), seconds=20)
+    assert "stopped" in call("status", run).out
+
+
 def test_a_missing_program_is_named(tmp_path):
     with pytest.raises(RunFailed, match="/no/such/program"):
         run_plan(tmp_path, Plan(processes=[Process(name="work", role="test", argv=["/no/such/program"])]))

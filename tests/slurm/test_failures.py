@@ -129,7 +129,7 @@ def host_of(process):
 
 
 def test_a_time_limit_is_resumed_only_while_that_gains_a_checkpoint(toy):
-    toy.start_and_hold("--set", "site.time_limit=25s")
+    toy.start_and_hold("--set", "site.time_limit=30s")
     assert toy.ended() == "failed"
     assert [each.outcome.cause for each in toy.run.attempts("train")] == ["time_limit", "time_limit"]
     assert "no new checkpoint" in toy.chain["message"]

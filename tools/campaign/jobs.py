@@ -25,6 +25,7 @@ from opd.tools.campaign.chain import Chain, jobs_folder
 from opd.tools.campaign.snapshot import take_snapshot
 
 _GATHERING_S = 300
+_RECORDING_S = 70  # NFS may show a node the old file for a minute
 
 
 def done_marker(run: RunFolder, job_id: str) -> Path:
@@ -50,8 +51,18 @@ def _account_for_requeue(run: RunFolder, job_id: str, restart: int, max_resumes:
         raise RunFailed(f"Slurm requeued this job, but slurm.max_resumes is {max_resumes}.")
 
 
+def _check_on_record(run: RunFolder, job_id: str) -> None:
+    """A command that was killed just as it submitted leaves a job that nothing would steer or cancel."""
+    deadline = time.monotonic() + _RECORDING_S
+    while [job.id for job in Chain.of(run).jobs[-1:]] != [job_id]:
+        if time.monotonic() > deadline:
+            raise RunFailed(f"Job {job_id} is not the run's current job, so it ends without doing anything.")
+        time.sleep(0.2)
+
+
 @contextlib.contextmanager
 def _campaign(run: RunFolder, job_id: str, restart: int, gpus: int) -> Iterator[stages.Campaign]:
+    _check_on_record(run, job_id)
     spec, job = run.read_spec(), slurm.job(job_id)
     with locked(run.path, wait_s=120) as lock:  # NFS takes a while to see that a lost node held it
         if restart:
@@ -105,6 +116,7 @@ def run_stage(path: str, stage: str, gpus: int) -> None:
     run, job_id = RunFolder(Path(path)), os.environ["SLURM_JOB_ID"]
     task, restart = int(os.environ["SLURM_PROCID"]), int(os.environ.get("SLURM_RESTART_COUNT", 0))
     board = Board(jobs_folder(run) / f"{job_id}.start.{restart}")
+    signal.signal(signal.SIGCONT, signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, lambda number, _: sys.exit(128 + number))
 
     def work() -> None:
