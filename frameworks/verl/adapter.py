@@ -50,14 +50,15 @@ class Verl(Adapter):
         batches = recipe.updates + recipe.max_policy_lag  # with those that are sent ahead of the last update
         data = data_process(launch, "opd.frameworks.verl.data", launch.folder / PROMPTS, batches)
         check = staging.check_process(spec, launch, staging.hook("verl", "check"), env)
-        ray = ray_cluster(spec, launch, spec.layout.slots(recipe), env, keeps_roles=False)
+        # Ray gives its agents 15 s to start, so it waits until the check has brought the environment into the cache.
+        ray = ray_cluster(spec, launch, spec.layout.slots(recipe), env, after=[check.name], keeps_roles=False)
         driver = staging.in_runtime(
             spec,
             "driver",
             ["-m", "verl.trainer.main_ppo", *arguments],
             role="driver",
             env=ray.env,
-            after=[version.name, data.name, check.name, ray.ready],
+            after=[version.name, data.name, ray.ready],
         )
         return Plan(
             processes=[version, data, check, *ray.processes, driver],

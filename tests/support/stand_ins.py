@@ -12,12 +12,14 @@ from pathlib import Path
 
 NO_RAY = {"ray.scripts.scripts": Path(__file__), "hooks.ray_wait": None}
 """For tests that can do without a real Ray cluster."""
+REAL_RAY = {"ray.scripts.scripts": Path(__file__).with_name("minimal_ray.py")}
+"""For a Python that has Ray."""
 
 
 def stand_in_python(path, scripts, python=sys.executable):
     """`scripts` maps text in the command line to a script, which gets the same arguments, or to None, which exits."""
     real = shlex.quote(str(python))
-    lines = ["#!/bin/sh", 'case "$*" in']
+    lines = ["#!/bin/sh", "unset PYTHONDONTWRITEBYTECODE", 'case "$*" in']
     for text, script in scripts.items():
         action = f'exec {real} -P {shlex.quote(str(script))} "$@"' if script else "exit 0"
         lines.append(f"*{shlex.quote(text)}*) {action} ;;")
