@@ -18,6 +18,8 @@ class Process(_Data):
     """Which of its node's GPUs it sees. None leaves them all visible."""
     argv: list[str]
     env: dict[str, str] = Field(default_factory=dict)
+    secret_env: list[str] = Field(default_factory=list)
+    """Variables that get one random secret, the same on every node of a launch and written nowhere."""
     ports: list[int] = Field(default_factory=list)
     service: bool = False
     """A service runs until the launch ends, and its exit is a failure. Any other process must exit with 0."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import subprocess
 from pathlib import Path
@@ -39,6 +40,7 @@ def kernel_root(site: Site) -> Path:
 class Spawner:
     def __init__(self, folder: Path, site: Site, allocation: Allocation) -> None:
         self.folder, self.site, self.allocation = folder, site, allocation
+        self._secret = os.environ.get("OPD_LAUNCH_SECRET") or secrets.token_hex(32)
 
     def _variables(self, process: Process, visible_gpus: list[str]) -> dict[str, str]:
         site, runtime = self.site, self.site.runtime(process.runtime)
@@ -108,7 +110,7 @@ class Spawner:
             self.write_script(process, visible.split(",") if visible else []),
             self.container_prefix(process),
         )
-        env = {**os.environ, processes.MARKER: marker}
+        env = {**os.environ, processes.MARKER: marker, **dict.fromkeys(process.secret_env, self._secret)}
         for name in ("no_proxy", "NO_PROXY"):  # the nodes talk to each other directly, whatever proxy the site has
             env[name] = ",".join(filter(None, [env.get(name), "localhost", "127.0.0.1", *self.allocation.hosts]))
         if prefix:

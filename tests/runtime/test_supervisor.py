@@ -101,6 +101,12 @@ def test_opd_cancel_stops_a_run_on_this_machine(tmp_path, call):
     assert "stopped" in call("status", run).out
 
 
+def test_a_secret_reaches_the_process_and_no_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPD_LAUNCH_SECRET", "sesame" * 2)
+    run_plan(tmp_path, Plan(processes=[shell("work", '[ "${#TOKEN}" = 12 ]', secret_env=["TOKEN"])]))
+    assert not any(b"sesame" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
 def test_a_missing_program_is_named(tmp_path):
     with pytest.raises(RunFailed, match="/no/such/program"):
         run_plan(tmp_path, Plan(processes=[Process(name="work", role="test", argv=["/no/such/program"])]))

@@ -14,6 +14,9 @@
 #SBATCH --open-mode=append
 
 export SUBMITIT_EXECUTOR=slurm
+# A secret for this job's processes to know each other by. It lives in their environment alone.
+OPD_LAUNCH_SECRET=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
+export OPD_LAUNCH_SECRET
 # One task per node. If one of them is lost, the others must not keep the allocation.
 exec srun --overlap --cpu-bind=none --kill-on-bad-exit=1 \
   python -P -u -m submitit.core._submit '/work/my run/jobs'
