@@ -9,7 +9,9 @@ from opd.shared.telemetry.capture import NODES
 from opd.shared.telemetry.readings import MAX_UNKNOWN_SHARE, Accrual, gaps, highest, readings
 
 UNUSED = "unused"
-"""The role of a GPU that is paid for and has none."""
+"""The role of a cluster's GPU that is paid for and has none."""
+SHARED = "shared"
+"""The role of the one GPU of a run on one machine."""
 
 _SENSORS = ("use", "power_w", "memory_gb")
 
@@ -41,7 +43,7 @@ def _all_known(values: list[float | None]) -> list[float]:
 
 class Hardware:
     def __init__(self, captures: Path, paid_gpus: int, whole_nodes: bool) -> None:
-        """Without `whole_nodes`, a GPU that has no role is somebody else's."""
+        """Without `whole_nodes`, only the first `paid_gpus` and those with a role are the run's."""
         self._paid_gpus = paid_gpus
         self._hosts: list[_Sensor] = []
         self._roles: dict[str, list[dict[str, _Sensor]]] = defaultdict(list)
@@ -61,10 +63,10 @@ class Hardware:
             times, memory = np.array(host, float).T
             self._hosts.append(_Sensor(times, memory, interval_s))
         for index, gpu in latest.items():
-            if gpu.get("role") or whole_nodes:
+            if role := gpu.get("role") or (UNUSED if whole_nodes else SHARED if index < self._paid_gpus else None):
                 times, *columns = np.array(gpus[index], float).T
                 sensors = {name: _Sensor(times, each, interval_s) for name, each in zip(_SENSORS, columns, strict=True)}
-                self._roles[gpu.get("role") or UNUSED].append(sensors)
+                self._roles[role].append(sensors)
                 self.gpu_names.add(gpu["name"])
 
     def _every(self, sensor: str) -> list[_Sensor]:

@@ -136,6 +136,7 @@ def test_updates_that_a_resume_did_again_count_once_and_their_time_is_a_failure(
         "checkpoints": 20 + 10 + 30 + 90,
         "benchmarks": 300,
         "failed": 200 + 230,
+        "teachers": 0,
     }
     assert split["startup"]["usd"] == pytest.approx(USD_PER_S * (100 / 3 + 280))
     assert study["summary"]["cost_usd"] == pytest.approx(USD_PER_S * 510)
@@ -146,7 +147,8 @@ SECONDS = st.floats(0, 500)
 UPDATES = st.lists(st.tuples(st.floats(1, 500), st.none() | SECONDS, st.none() | SECONDS), max_size=4)
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
+@settings(max_examples=40)
 @given(
     st.lists(
         st.tuples(UPDATES, SECONDS, st.sampled_from(["done", "failed", "stopped"]), st.integers(0, 4)),
@@ -266,10 +268,12 @@ def test_padding_in_the_frameworks_count_and_a_zero_gradient_are_flagged(run):
 def test_a_hosted_runs_cost_is_its_ledgers_estimate(tmp_path):
     run = new_run(tmp_path, "local")
     add_update(add_attempt(run, "train", 0, 20, gpus=0), 1, 10, cost_usd=1.5)
-    write_json(run.path / "ledger.json", {"estimated_usd": {"train": 2.0, "benchmark": 0.5}})
+    stages = {"start-up": 0.25, "baseline": 0.5, "teacher-caesar_cipher": 8, "student": 2, "benchmarks": 1}
+    write_json(run.path / "ledger.json", {"estimated_usd": stages})
     study = build_case_study(run)
     summary = study["summary"]
-    assert (summary["cost_usd"], summary["total"]["usd"], summary["split"]["benchmarks"]["usd"]) == (1.5, 2.5, 0.5)
+    assert (summary["cost_usd"], summary["total"]["usd"]) == (1.5, 11.75)
+    assert [part["usd"] for part in summary["split"].values()] == [0.25, 2, None, 1.5, None, 8]
     assert study["meta"]["cost_is_estimate"]
 
 
@@ -294,6 +298,7 @@ def test_a_damaged_line_costs_only_its_own_record(copy, whole):
         assert words in said(study, "missing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [

@@ -69,6 +69,7 @@ def test_the_published_runs(run_import, tmp_path, name, layout, recipe, median, 
         CLEAN.replace(",,,", ",N/A,-,").replace(",", ", ").replace("1500250", "1.50025E+06"),
         CLEAN.replace("update,window_s,step_s,train_s,train_tokens", "Step,Window (s),Step [s],train s,Train Tokens"),
         CLEAN.replace("\n2", "\n\nupdate,window_s,step_s,train_s,train_tokens\n2") + "Total,1500.625,,,2305228\n",
+        CLEAN.replace("\n1,", "\n-,s,s,s,tokens\n1,") + "Exported on 3 May\n",
         CLEAN.replace("\n1,", "\n0,").replace("\n2,", "\n1,"),
         "\n".join(CLEAN.splitlines()[at] for at in (0, 2, 1, 2)),
     ],
@@ -164,6 +165,7 @@ def test_a_second_import_replaces_the_first_but_a_run_is_never_replaced(run_impo
     call("import", "table", "t.csv", "--layout", "h100x3", "--out", own.path).refused("a run of its own")
 
 
+@pytest.mark.slow
 def test_our_own_csv_imports_to_the_same_numbers(run_import, tmp_path):
     run = cluster_run(tmp_path / "own", step_s=20, response=2000, captured=True)
     before = write_case_study(run)["updates"]

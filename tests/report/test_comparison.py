@@ -7,12 +7,14 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Deviation, Plan, Setting
+from opd.shared.spec.loader import load_layout
 from opd.tools.analysis import noise
 from opd.tools.analysis.case_study import build_case_study
 from opd.tools.analysis.comparison import compare
 from opd.tools.analysis.entries import Member, entries_of
-from opd.tools.analysis.verdict import MEASURES
+from opd.tools.analysis.verdict import COST_PER_TOKEN, TIME_PER_UPDATE
 from opd.tools.report.comparison import write_comparison
 from support.evidence import add_attempt, cluster_run, new_run
 
@@ -39,7 +41,7 @@ def kinds(report):
 def test_no_winner_is_named_inside_the_noise(tmp_path):
     report = report_of(cluster_run(tmp_path / "a"), cluster_run(tmp_path / "b", seed=1, plan=other_plan()))
     assert set(winners(report).values()) == {None}
-    assert len(winners(report)) == 5
+    assert len(winners(report)) == 4
     assert report["verdict"]["headline"].startswith("No winner")
     assert report["verdict"]["controlled"]
 
@@ -49,7 +51,6 @@ def test_each_measure_has_its_own_winner(tmp_path):
     report = report_of(quick, cluster_run(tmp_path / "good", seed=1, final=0.85, plan=other_plan()))
     assert winners(report) == {
         "cost": "A",
-        "rate": "A",
         "update": "A",
         "score.caesar_cipher": "B",
         "score.simple_geometry": "B",
@@ -71,6 +72,7 @@ def test_a_winner_must_beat_everybody(tmp_path):
     assert winners(report_of(*runs))["update"] is None
 
 
+@pytest.mark.slow
 def test_seeds_are_one_entry_and_their_spread_can_take_a_win_away(tmp_path):
     lucky = cluster_run(tmp_path / "lucky", seed=5, final=0.8, step_s=70, plan=other_plan())
     seeds = [
@@ -85,7 +87,8 @@ def test_seeds_are_one_entry_and_their_spread_can_take_a_win_away(tmp_path):
     assert (spread["entry"], spread["sd"]) == ("B", pytest.approx(0.09, abs=0.03))
 
 
-@pytest.mark.parametrize("measure", [MEASURES[0], MEASURES[2]], ids=["ratio", "median"])
+@pytest.mark.slow
+@pytest.mark.parametrize("measure", [COST_PER_TOKEN, TIME_PER_UPDATE], ids=["ratio", "median"])
 def test_two_runs_of_one_process_are_seldom_told_apart(measure):
     draws = np.random.default_rng(0)
     pairs = [
@@ -103,6 +106,26 @@ def test_other_conditions_are_no_controlled_comparison(tmp_path, options, kind, 
     assert not report["verdict"]["controlled"]
     assert report["warnings"][0]["kind"] == kind
     assert words in report["warnings"][0]["text"]
+
+
+def test_more_hardware_can_win_on_time_and_not_on_cost(tmp_path):
+    report = report_of(cluster_run(tmp_path / "a"), cluster_run(tmp_path / "b", step_s=75, layout="h100x4"))
+    assert (winners(report)["rate"], winners(report)["cost"]) == ("B", None)
+
+
+def test_a_hosted_run_is_never_a_controlled_comparison(tmp_path):
+    plan = Plan(processes=[], deviations=[Deviation(field="student", reason="LoRA of rank 32.")])
+    own, hosted = (new_run(tmp_path / name, "local", plan=plan if name == "b" else None) for name in "ab")
+    spec = hosted.read_spec()
+    hosted.write_spec(spec.model_copy(update={"layout": load_layout("serverless")}), [])
+    report = report_of(own, hosted)
+    assert not report["verdict"]["controlled"]
+    assert any("hosted service, and departs from the recipe in student" in each["text"] for each in report["warnings"])
+
+
+def test_a_copy_of_a_run_is_no_second_seed(tmp_path):
+    run = cluster_run(tmp_path / "a")
+    assert report_of(run, RunFolder(shutil.copytree(run.path, tmp_path / "b")))["seeds"] == []
 
 
 def test_scores_on_other_problems_are_not_paired(tmp_path):

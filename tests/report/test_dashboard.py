@@ -16,6 +16,7 @@ def test_a_run_without_updates_still_has_a_dashboard(tmp_path, call):
     assert run.dashboard.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_run_in_progress_gets_the_panels_that_it_has_data_for(tmp_path, call):
     run = new_run(tmp_path / r'<b>&"$\x$ 实验')
     attempt = add_attempt(run, "train", 0)

@@ -104,6 +104,12 @@ def test_a_discovered_placement_holds_from_the_start_and_idle_gpus_use_energy(tm
     assert Hardware(tmp_path, paid_gpus=6, whole_nodes=True).energy_kwh(0, 3600) is None
 
 
+def test_on_one_machine_only_the_runs_own_gpu_counts(tmp_path):
+    node_readings(tmp_path, 0, [5, 10], [None, None])
+    assert Hardware(tmp_path, paid_gpus=1, whole_nodes=False).mean_by_role("power_w", 0, 10) == {"shared": 300}
+    assert Hardware(tmp_path, paid_gpus=0, whole_nodes=False).energy_kwh(0, 10) is None
+
+
 def test_a_gap_in_the_gpu_readings_is_null(tmp_path):
     node_readings(tmp_path, 0, [*range(5, 51, 5), *range(100, 201, 5)], ["trainer"])
     hardware = Hardware(tmp_path, paid_gpus=1, whole_nodes=True)

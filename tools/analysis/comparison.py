@@ -145,7 +145,10 @@ def _alone(entry: Entry, gains: list[verdict.Gap]) -> str:
 
 def compare(entries: Sequence[Entry]) -> dict[str, Any]:
     tasks, recipe = tasks_of(entries), _recipe_differences(entries)
-    found = [verdict.speed_or_cost(measure, entries) for measure in verdict.MEASURES]
+    measures = list(verdict.MEASURES)
+    if len(set(map(_hardware, entries))) == 1 and (entries[0].meta["gpu"] or {}).get("usd_per_hour"):
+        measures.remove(verdict.TIME_PER_TOKEN)  # at one price, it is the cost over again
+    found = [verdict.speed_or_cost(measure, entries) for measure in measures]
     findings = [each for each in (*(verdict.quality(task, entries) for task in tasks), *found) if each]
     paired, uncontrolled = _paired(entries, tasks), list(_uncontrolled(entries, list(recipe)))
     is_controlled = not uncontrolled and not any(entry.meta["imported"] for entry in entries)

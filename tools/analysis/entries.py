@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import string
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +45,12 @@ class Member:
         """Equal for the seeds of one experiment. Too little is known of an imported run to say that of it."""
         meta = self.study["meta"]
         layout = self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
-        own = [meta["framework"], meta["gpu"], meta["deviations"], str(self.run.path) if meta["imported"] else None]
+        own = [
+            meta["framework"],
+            meta["gpu"],
+            meta["deviations"],
+            str(self.run.path.resolve()) if meta["imported"] else None,
+        ]
         return digest([self.recipe, layout, self.site_settings, own])
 
     def score(self, model: str, task: str) -> float | None:
@@ -78,6 +84,12 @@ class Entry:
         name = meta["name"] if len(self.members) == 1 else f"{meta['framework']} on {meta['layout']}"
         return f"{self.key} ({name}{', imported' * bool(meta['imported'])}{', hosted' * meta['hosted']})"
 
+    @property
+    def caption(self) -> str:
+        """For a legend or a column's head."""
+        framework = textwrap.shorten(self.meta["framework"], 16, placeholder="") or "other"
+        return f"{self.key}: {framework}{', imported' * bool(self.meta['imported'])}"
+
     def figure(self, *path: str) -> float | None:
         """The mean over its runs of one number of the summary."""
         found = []
@@ -104,7 +116,9 @@ def _key(index: int) -> str:
 
 
 def entries_of(members: Sequence[Member]) -> list[Entry]:
-    groups = defaultdict(list)
+    """A run that is named twice, or copied, is no second seed."""
+    groups: dict[str, dict[str, Member]] = defaultdict(dict)
     for member in members:
-        groups[member.setup].append(member)
-    return [Entry(_key(index), group) for index, group in enumerate(groups.values())]
+        identity = digest([member.study["meta"]["recipe"]["seed"], member.study["updates"]])
+        groups[member.setup].setdefault(identity, member)
+    return [Entry(_key(index), list(group.values())) for index, group in enumerate(groups.values())]

@@ -135,6 +135,8 @@ class Split(_Part):
     checkpoints: Amount = Amount()
     benchmarks: Amount = Amount()
     failed: Amount = Amount()
+    teachers: Amount = Amount()
+    """On a hosted service, where a run trains and benchmarks teachers of its own."""
 
 
 class Target(_Part):

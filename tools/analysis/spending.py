@@ -1,7 +1,9 @@
 """Where a run's time and money went. Every second of every attempt lands in exactly one part."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from opd.shared.files import read_json
 from opd.shared.spec.spec import Spec
@@ -18,10 +20,23 @@ PARTS = {
     "checkpoints": "Checkpoints",
     "benchmarks": "Benchmarks",
     "failed": "Failed attempts",
+    "teachers": "Training teachers",
 }
-_PART_OF_STAGE = {"train": "training", "export": "checkpoints", "benchmark": "benchmarks"}
+_PART_OF_STAGE = {
+    **dict.fromkeys(("train", "student"), "training"),
+    **dict.fromkeys(("benchmark", "benchmarks", "baseline"), "benchmarks"),
+    "export": "checkpoints",
+    "teacher": "teachers",
+}
+"""By the stage of an attempt or of a hosted run's ledger. Any other is start-up."""
 
 Seconds = dict[str, float]
+
+
+def parts_to_show(splits: Iterable[dict[str, Any]]) -> dict[str, str]:
+    """Most runs are given their teachers."""
+    trains_teachers = any(any(split["teachers"].values()) for split in splits)
+    return {part: label for part, label in PARTS.items() if part != "teachers" or trains_teachers}
 
 
 def startup_s(stretch: Stretch) -> float | None:
@@ -97,7 +112,7 @@ def _with_ledger(parts: dict[str, Amount], ledger: Path) -> dict[str, Amount]:
     """A hosted service charges by the token, and its ledger knows stages, not attempts."""
     usd: dict[str, float] = defaultdict(float)
     for stage, amount in read_json(ledger)["estimated_usd"].items():
-        usd[_PART_OF_STAGE.get(stage, "startup")] += amount
+        usd[_PART_OF_STAGE.get(stage.partition("-")[0], "startup")] += amount
     return {part: Amount(seconds=parts.get(part, Amount()).seconds, usd=usd.get(part)) for part in PARTS}
 
 

@@ -73,7 +73,8 @@ class _Table:
         filled = [cell for cell in cells if cell]
         if _is_header(cells):
             return False
-        is_remark = len(filled) == 1 and re.search(r"[^\W\d]{3}", filled[0])
+        is_words = len(filled) == 1 and re.search(r"[^\W\d]{3}", filled[0])
+        is_remark = is_words or not re.search(r"\d", "".join(filled))  # a note, or a row of units
         if (is_remark or _FOOTER.fullmatch(filled[0])) and not update.isdigit():
             self.remarks.append(f"Line {number} ({filled[0][:40]!r}) is no update, and is left out.")
             return False

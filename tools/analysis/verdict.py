@@ -63,18 +63,21 @@ def _per_million(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows[..., 0].sum(axis=-1) / rows[..., 1].sum(axis=-1) * 1e6)
 
 
-MEASURES = (
-    Measure("cost", "cost per million trained tokens", "${:,.2f}", ("cost_usd", "train_tokens"), steady, _per_million),
-    Measure("rate", "time per million trained tokens", "{:,.1f} s", ("window_s", "train_tokens"), steady, _per_million),
-    Measure(
-        "update",
-        "median time per update",
-        "{:.4g} s",
-        ("step_s",),
-        lambda rows: [row for row in rows if row["update"] >= 2],
-        lambda rows: np.median(rows[..., 0], axis=-1),
-    ),
+COST_PER_TOKEN = Measure(
+    "cost", "cost per million trained tokens", "${:,.2f}", ("cost_usd", "train_tokens"), steady, _per_million
 )
+TIME_PER_TOKEN = Measure(
+    "rate", "time per million trained tokens", "{:,.1f} s", ("window_s", "train_tokens"), steady, _per_million
+)
+TIME_PER_UPDATE = Measure(
+    "update",
+    "median time per update",
+    "{:.4g} s",
+    ("step_s",),
+    lambda rows: [row for row in rows if row["update"] >= 2],
+    lambda rows: np.median(rows[..., 0], axis=-1),
+)
+MEASURES = (COST_PER_TOKEN, TIME_PER_TOKEN, TIME_PER_UPDATE)
 
 
 def _finding(measure: str, title: str, form: str, values: dict[str, float], gaps: list[Gap], count: int) -> Finding:
@@ -85,7 +88,8 @@ def _finding(measure: str, title: str, form: str, values: dict[str, float], gaps
     elif within := [gap.b for gap in unbeaten if gap.ci95]:
         outcome = f"No winner: {leader} is within the noise of {', '.join(within)}."
     else:
-        outcome = f"No winner: there is too little data to test {leader} against {', '.join(g.b for g in unbeaten)}."
+        lack = "results by problem" if unbeaten[0].task else "more updates"
+        outcome = f"No winner: to test {leader} against {', '.join(gap.b for gap in unbeaten)} takes {lack}."
     unranked = " The others lack this figure." * (len(values) < count)
     text = f"{title[0].upper()}{title[1:]}: {listing}. {outcome}{unranked}"
     return Finding(measure, title, values, None if unbeaten else leader, gaps, text)

@@ -1,4 +1,4 @@
-"""The report's charts, as SVG. Entries appear by their letters, so no name of a user's is drawn."""
+"""The report's charts, as SVG."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,11 @@ from opd.tools.report import drawing
 from opd.tools.report.document import Chart
 
 _WIDTH = 4.4
-_HATCHES = ["///", "", "...", "\\\\\\", "xxx"]
-_PART_COLOURS = ["#E69F00", "#0072B2", "#BBBBBB", "#56B4E9", "#D55E00"]
+_HATCHES = ["///", "", "...", "\\\\\\", "xxx", "---"]
+_PART_COLOURS = ["#E69F00", "#0072B2", "#BBBBBB", "#56B4E9", "#D55E00", "#009E73"]
 
 
-def _axes(height: float = 3.1) -> Axes:
+def _axes(height: float = 3.3) -> Axes:
     return Figure(figsize=(_WIDTH, height)).add_subplot()
 
 
@@ -53,7 +53,7 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
         absent += [entry.key] * (not curves)
         for number, curve in enumerate(curves):
             spent, scores, _ = zip(*curve, strict=True)
-            axes.plot(spent, scores, label="" if number else entry.key, linewidth=1.3, **drawing.look(index))
+            axes.plot(spent, scores, label="" if number else entry.caption, linewidth=1.3, **drawing.look(index))
             for x, _, interval in curve:
                 if interval:
                     axes.vlines(x, interval[0], interval[1], color=drawing.colour(index), linewidth=1)
@@ -64,7 +64,7 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     axes.set(xlabel=f"{unit} spent, with start-up", ylabel="score", ylim=(0, 1.04))
     axes.set_xlim(-0.03 * axes.dataLim.x1, 1.05 * axes.dataLim.x1)
     left_out = f" Left out for want of a score or a cost: {', '.join(absent)}." * bool(absent)
-    return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval where it has one.{left_out}")
+    return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval.{left_out}")
 
 
 def spending(entries: Sequence[Entry]) -> Chart | None:
@@ -90,7 +90,7 @@ def per_update(entries: Sequence[Entry], column: str, title: str) -> Chart | Non
         for number, rows in enumerate(member.study["updates"] for member in entry.members):
             if any(row[column] is not None for row in rows):
                 updates, values = [row["update"] for row in rows], [row[column] for row in rows]
-                drawing.line(axes, updates, values, index, "" if number else entry.key)
+                drawing.line(axes, updates, values, index, "" if number else entry.caption)
     if not axes.lines:
         return None
     drawing.by_update(axes)
@@ -105,11 +105,13 @@ def paired(gaps: list[dict[str, Any]], task: str) -> Chart | None:
         return None
     axes = _axes(1.3 + 0.3 * len(own))
     for row, gap in enumerate(own):
-        axes.hlines(row, *gap["ci95"], color=drawing.colour(0))
+        axes.hlines(row, *gap["ci95"], color=drawing.colour(0), linewidth=3)
+        if gap["seed_ci95"]:
+            axes.hlines(row, *gap["seed_ci95"], color=drawing.colour(0), linewidth=0.8)
         fill = drawing.colour(0) if gap["distinguishable"] else "white"
-        axes.plot(gap["difference"], row, "o", color=drawing.colour(0), markerfacecolor=fill)
+        axes.plot(gap["difference"], row, "o", markersize=8, color=drawing.colour(0), markerfacecolor=fill)
     axes.axvline(0, color=drawing.GREY, linewidth=1)
     axes.set_yticks(range(len(own)), [f"{gap['a']} \u2212 {gap['b']}" for gap in own])
     axes.set(xlabel="difference in score", ylim=(len(own) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=5)
-    return _chart(axes, task, "95% intervals over problems. An open dot is within the noise.")
+    return _chart(axes, task, "95% intervals: thick over problems, thin over seeds. An open dot is within the noise.")

@@ -23,10 +23,9 @@ _FOOTER = (
 def write_comparison(runs: Sequence[RunFolder], out: Path, studies: Sequence[Study] | None = None) -> dict[str, Any]:
     """`studies` are the runs' case studies, for a caller that has just built them."""
     studies = studies or [build_case_study(run) for run in runs]
-    members = {run.path.resolve(): Member(run, study) for run, study in zip(runs, studies, strict=True)}
-    entries = entries_of(list(members.values()))  # a run that is named twice is no second seed
-    report = compare(entries)
-    subject = f"{len(members)} runs compared" if len(members) > 1 else studies[0]["meta"]["name"]
+    entries = entries_of([Member(run, study) for run, study in zip(runs, studies, strict=True)])
+    report, count = compare(entries), sum(len(entry.members) for entry in entries)
+    subject = f"{count} runs compared" if count > 1 else studies[0]["meta"]["name"]
     title = f"On-policy distillation: {subject}"
     with drawing.styled():
         body = sections(report, entries)

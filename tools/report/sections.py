@@ -6,7 +6,7 @@ from typing import Any
 from opd.tools.analysis.comparison import tasks_of
 from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.formulas import mean
-from opd.tools.analysis.spending import PARTS
+from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import charts, wording
 from opd.tools.report.document import Block, Chart, Charts, Items, Section, Table, Text
 from opd.tools.report.wording import UNKNOWN, duration, shown, usd
@@ -42,8 +42,7 @@ def _charts(*found: Chart | None) -> Charts:
 def _side_by_side(entries: Sequence[Entry], corner: str, rows: dict[str, list[str]]) -> Iterator[Table]:
     """A row that nobody has a figure for is left out."""
     if filled := [[label, *cells] for label, cells in rows.items() if set(cells) != {UNKNOWN}]:
-        header = [entry.key + ", imported" * bool(entry.meta["imported"]) for entry in entries]
-        yield Table([corner, *header], filled)
+        yield Table([corner, *(entry.caption for entry in entries)], filled)
 
 
 def _figure(entry: Entry, say: Say, *path: str) -> str:
@@ -106,8 +105,8 @@ def _interval(bounds: list[float] | None) -> str:
 
 
 def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    if not (gaps := report["paired"]):
-        yield Text("There are no two scores to pair.")
+    if not (gaps := [gap for gap in report["paired"] if gap["ci95"]]):
+        yield Text("Pairing needs two benchmarks of the same problems, with each problem's result. There are none.")
         return
     yield Text(
         "Final scores, compared problem by problem, which takes out how much the problems differ. A difference is "
@@ -117,15 +116,17 @@ def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     rows = [
         [
             f"{gap['a']} \u2212 {gap['b']}, {gap['task']}",
-            "clear" if gap["distinguishable"] else "noise" if gap["ci95"] else "untested",
+            "clear" if gap["distinguishable"] else "noise",
             f"{gap['difference']:+.3f}",
             _interval(gap["ci95"]),
             _interval(gap["seed_ci95"]),
-            str(gap["problems"] or UNKNOWN),
+            str(gap["problems"]),
         ]
         for gap in gaps
     ]
     yield Table(["Pair", "Finding", "Difference", "Over problems", "Over seeds", "Problems"], rows, text_columns=2)
+    if len(gaps) < len(report["paired"]):
+        yield Text("Pairs are left out where one has no results by problem, or has other problems.", "small")
 
 
 def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
@@ -141,7 +142,7 @@ def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
 
 
 def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    header, rows, agreed = [entry.key for entry in entries], [], []
+    header, rows, agreed = [entry.caption for entry in entries], [], []
     reasons: list[str] = []
     for row in report["parity"]:
         cells = []
@@ -153,9 +154,10 @@ def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
             rows.append([row["field"], *cells])
         else:
             agreed.append(row["field"])
-    raw = [entry["site_settings"] for entry in report["entries"]]
-    for key in dict.fromkeys(key for settings in raw for key in settings):
-        rows.append([f"site: {key}", *(str(settings.get(key, "not set")) for settings in raw)])
+    runs = [entry.members[0] for entry in entries]
+    for key in dict.fromkeys(key for run in runs for key in run.site_settings):
+        values = (run.site_settings.get(key, "not set") if run.plan else "unknown" for run in runs)
+        rows.append([f"site: {key}", *map(str, values)])
     if rows:
         yield Table(["Field", *header], rows, text_columns=1 + len(header))
         yield Items(reasons, "small")
@@ -172,7 +174,8 @@ def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
 
 def _time_and_money(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     yield _charts(charts.spending(entries), charts.per_update(entries, "step_s", "Seconds per update"))
-    paths = {**{label: ("split", part) for part, label in PARTS.items()}, "Total": ("total",)}
+    parts = parts_to_show(run["summary"]["split"] for entry in report["entries"] for run in entry["runs"])
+    paths = {**{label: ("split", part) for part, label in parts.items()}, "Total": ("total",)}
     for corner, unit, say in (("Cost", "usd", usd), ("Time", "seconds", duration)):
         rows = {label: [_figure(entry, say, *path, unit) for entry in entries] for label, path in paths.items()}
         yield from _side_by_side(entries, corner, rows)

@@ -5,7 +5,7 @@ from typing import Any
 
 from opd.shared.run_folder import RunFolder
 from opd.tools.analysis.scores import average
-from opd.tools.analysis.spending import PARTS
+from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import wording
 from opd.tools.report.terminal import console, say, table
 
@@ -21,7 +21,8 @@ def _print_spending(study: dict[str, Any]) -> None:
     summary = study["summary"]
     if summary["total"]["seconds"] is None and summary["total"]["usd"] is None:
         return
-    parts = {**{label: summary["split"][part] for part, label in PARTS.items()}, "Total": summary["total"]}
+    parts = {label: summary["split"][part] for part, label in parts_to_show([summary["split"]]).items()}
+    parts["Total"] = summary["total"]
     rows = [[label, wording.duration(each["seconds"]), wording.usd(each["usd"])] for label, each in parts.items()]
     columns = ["spent on", "time", "estimated cost" if study["meta"]["cost_is_estimate"] else "cost"]
     width = 2 if summary["total"]["usd"] is None else 3
