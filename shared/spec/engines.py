@@ -16,7 +16,8 @@ class BenchmarkEngines(Strict):
     memory_fraction: Fraction = 0.85
     in_flight: Annotated[int, Field(ge=1, le=4096)] | None = None
     """Samples that one engine works on at once."""
-    request_timeout: Duration = 2 * 3600
+    request_timeout: Duration = 3600
+    """A request to an engine that hangs is given to another after this long."""
     retries: Annotated[int, Field(ge=0, le=20)] = 5
     backoff_s: Annotated[float, Field(ge=0, le=600)] = 1.0
     """The wait before the first retry. It doubles with each further one."""

@@ -3,6 +3,7 @@
 .venv/bin/python tests/benchmarks/rescoring_memory.py
 """
 
+import functools
 import gzip
 import json
 import os
@@ -39,4 +40,4 @@ def measure(name, opener, start, between, end):
 
 if __name__ == "__main__":
     measure("JSON Lines", open, "", "\n", "\n")
-    measure("one-line array, gzipped", gzip.open, "[", ",", "]")
+    measure("one-line array, gzipped", functools.partial(gzip.open, compresslevel=1), "[", ",", "]")

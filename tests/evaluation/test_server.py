@@ -63,6 +63,7 @@ def test_a_benchmark_sends_every_sampling_field_and_reports_what_it_got(call, tm
     assert scores(tmp_path / "again") == found | {"tokens_per_s": None, "cost_usd": None}
 
 
+@pytest.mark.slow
 def test_failures_and_an_engine_that_dies_cost_no_finished_response(call, tmp_path):
     rng, served = random.Random(0), itertools.count()
     aborted = {"choices": [{"index": 0, "message": {"content": "so"}, "finish_reason": "abort"}]}
@@ -78,6 +79,7 @@ def test_failures_and_an_engine_that_dies_cost_no_finished_response(call, tmp_pa
 
 
 @pytest.mark.parametrize(("failing", "status"), [(2, 0), (3, 1)])
+@pytest.mark.slow
 def test_lost_samples_are_never_wrong_answers_and_are_asked_for_again(call, tmp_path, failing, status):
     broken = set(list(truths())[:failing])
 
@@ -96,12 +98,14 @@ def test_lost_samples_are_never_wrong_answers_and_are_asked_for_again(call, tmp_
     assert (len(server.asked), len(rows(tmp_path)), scores(tmp_path)["errors"]) == (failing, 128, 0)
 
 
+@pytest.mark.slow
 def test_a_server_that_answers_nothing_gives_no_score(call, tmp_path):
     with chat_server(lambda body: 500) as server:
         assert call(*arguments(tmp_path, server)).status == 1
     assert [scores(tmp_path)[key] for key in ("avg@1", "ci95", "errors", "complete")] == [None, None, 128, False]
 
 
+@pytest.mark.slow
 def test_another_model_or_setting_in_the_same_folder_is_refused(call, tmp_path):
     with chat_server(root="/a") as server, chat_server(root="/b") as other:
         call(*arguments(tmp_path, server)).succeeded()
@@ -117,6 +121,7 @@ def test_another_model_or_setting_in_the_same_folder_is_refused(call, tmp_path):
     assert (tmp_path / "responses.jsonl").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_context_that_would_cut_responses_short_is_not_blamed_on_the_model(call, tmp_path):
     with chat_server(max_model_len=8192) as server:
         call(*arguments(tmp_path, server)).refused("8,192", "30,720")
@@ -127,6 +132,7 @@ def test_a_context_that_would_cut_responses_short_is_not_blamed_on_the_model(cal
     assert (scores(tmp_path)["scored"], len(server.asked)) == (0, 128)
 
 
+@pytest.mark.slow
 def test_the_key_reaches_the_server_and_no_file(call, tmp_path, monkeypatch):
     monkeypatch.setenv("OPD_API_KEY", "sk-secret")
     with chat_server(lambda body: 400 if body["seed"] % 2 else None) as server:

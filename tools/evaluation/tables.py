@@ -37,7 +37,7 @@ def _notes(summary: Scores) -> Iterator[str]:
         if not scores["complete"]:
             yield (
                 f"{task} is incomplete: {scores['errors']} of {scores['errors'] + scores['scored']} samples were lost "
-                f"to failures, and the limit is {summary['max_error_share'] * 100:g}%. Its scores are of the others."
+                f"to failures, and the limit is {summary['max_error_share'] * 100:g}%."
             )
         if scores["finished_thinking"] == 0:
             yield (
