@@ -58,9 +58,6 @@ def ray_cluster(
     nodes = sorted({0, *(slot.node for slot in slots)})
     first = launch.ports.start + FREE_PORTS
     address = f"{launch.hosts[0]}:{first + len(_AGENTS)}"
-    # A recent Ray does not start without a token, which keeps the cluster's other users out. An older one ignores it.
-    token = launch.folder / "ray-token"
-    making = in_runtime(spec, token.name, ["-m", hook("common", "ray_token"), token], env=dict(env), after=list(after))
     processes = []
     for node in nodes:
         gpus = tuple(sorted(gpu for slot in slots if slot.node == node for gpu in slot.gpus))
@@ -86,10 +83,10 @@ def ray_cluster(
                 role=roles.pop() if keeps_roles and len(roles) == 1 else "ray",
                 node=node,
                 gpus=gpus,
-                env={**_ENV, "RAY_AUTH_TOKEN_PATH": str(token), **env, **(node_env or {}).get(node, {})},
+                env={**_ENV, **env, **(node_env or {}).get(node, {})},
                 ports=list(ports.values()),
                 service=True,
-                after=[making.name if node == 0 else "ray-0"],
+                after=list(after) if node == 0 else ["ray-0"],
                 ready_port=ports["node-manager-port"],
             )
         )
@@ -97,4 +94,4 @@ def ray_cluster(
     total = sum(len(slot.gpus) for slot in slots)
     wait = ["-m", hook("common", "ray_wait"), len(nodes), total, spec.site.startup_timeout]
     ready = in_runtime(spec, RayCluster.ready, wait, env=driver_env, after=[each.name for each in processes])
-    return RayCluster([making, *processes, ready], driver_env, address)
+    return RayCluster([*processes, ready], driver_env, address)

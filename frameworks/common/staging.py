@@ -50,6 +50,9 @@ def hook_env(launch: Launch, *paths: str) -> dict[str, str]:
 def in_runtime(spec: Spec, name: str, arguments: Sequence[object], role: str = "setup", **fields: Any) -> Process:
     """The framework's Python with these arguments. `fields` are those of `Process`."""
     argv = [spec.site.runtime(spec.framework).python, *map(str, arguments)]
+    if any(variable.startswith("RAY_") for variable in fields.get("env", ())):
+        # A recent Ray does not start without a token, which keeps other users out. An older one ignores it.
+        fields["secret_env"] = [*fields.get("secret_env", ()), "RAY_AUTH_TOKEN"]
     return Process(name=name, role=role, argv=argv, runtime=spec.framework, **fields)
 
 

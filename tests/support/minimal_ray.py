@@ -3,11 +3,12 @@
 Ray gives its agents a fixed 15 s to start, which the full ones can miss on a busy machine.
 """
 
+import os
 import sys
+from pathlib import Path
 
-from ray._private import utils
-from ray.scripts import scripts
-
-utils.get_dashboard_dependency_error = ImportError
-del sys.argv[1:3]  # -m ray.scripts.scripts
-scripts.main()
+hidden = Path.cwd() / f"hidden-{os.getpid()}"
+hidden.mkdir()
+(hidden / "aiohttp.py").write_text("raise ModuleNotFoundError('aiohttp')\n")
+os.environ["PYTHONPATH"] += f":{hidden}"
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])

@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -15,7 +14,7 @@ from opd.frameworks.common.ledger import FIELDS, HANDLED_BY_CAMPAIGN, Ledger, fl
 from opd.frameworks.common.prompts import training_prompts
 from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
 from opd.frameworks.common.samples import recorded_samples
-from opd.frameworks.common.staging import check_files, hook_env, hook_files, version_process
+from opd.frameworks.common.staging import check_files, hook_files, version_process
 from opd.shared.distill.batches import Batches
 from opd.shared.errors import BadInput
 from opd.shared.records import Sample
@@ -70,9 +69,10 @@ def test_ray_has_its_slots_gpus_and_ports_of_its_own(layout, with_teachers):
     spec = spec_for("verl", layout)
     launch = launch_for(spec)
     slots = [slot for slot in spec.layout.slots(spec.recipe) if with_teachers or slot.role != "teacher"]
-    _, *nodes, ready = ray_cluster(spec, launch, slots, {}).processes
+    *nodes, ready = ray_cluster(spec, launch, slots, {}).processes
     assert {(n.node, gpu) for n in nodes for gpu in n.gpus} == {(s.node, gpu) for s in slots for gpu in s.gpus}
     assert ready.after == [node.name for node in nodes]
+    assert all(each.secret_env == ["RAY_AUTH_TOKEN"] for each in (*nodes, ready))
     ports = []
     for node in nodes:
         options = dict(word.split("=") for word in node.argv if "=" in word)
@@ -80,16 +80,6 @@ def test_ray_has_its_slots_gpus_and_ports_of_its_own(layout, with_teachers):
         assert node.env["RAY_USAGE_STATS_ENABLED"] == "0"
     assert len(set(ports)) == len(ports)
     assert set(ports) <= set(launch.ports[FREE_PORTS:])
-
-
-def test_rays_token_is_private_and_in_no_plan(tmp_path):
-    spec = spec_for("verl", "h100x3")
-    launch = launch_for(spec, folder=tmp_path)
-    ray = ray_cluster(spec, launch, spec.layout.slots(spec.recipe), hook_env(launch))
-    run_process(Plan(processes=ray.processes, files=hook_files()), "ray-token", tmp_path, sys.executable)
-    token = Path(ray.env["RAY_AUTH_TOKEN_PATH"])
-    assert token.stat().st_mode & 0o777 == 0o600
-    assert token.read_text() not in (tmp_path / "plan.json").read_text()
 
 
 @pytest.mark.slow
