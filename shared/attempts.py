@@ -43,6 +43,8 @@ class Outcome(BaseModel):
     ended_at: float = Field(default_factory=time.time)
     reason: str | None = None
     process: str | None = None
+    node: str | None = None
+    """Where the failure was seen."""
     exit_status: int | None = None
     cause: str | None = None
     """A class of `opd diagnose`, where the supervisor or Slurm knows it at first hand."""

@@ -20,6 +20,11 @@ PACKAGE = Path(__file__).parent.parent
 _PARTIAL = ".opd-partial"
 
 
+def user_path(path: Path) -> Path:
+    """Absolute, with `~` expanded. `Path.expanduser` would raise for a user who does not exist."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
 def decode_text(data: bytes, name: object) -> str:
     """UTF-8 with or without a BOM, or UTF-16 with one."""
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from opd.shared.attempts import Attempt, attempts_in
 from opd.shared.errors import BadInput
-from opd.shared.files import read_json, write_json
+from opd.shared.files import read_json, user_path, write_json
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.loader import validated
 from opd.shared.spec.spec import Spec
@@ -26,7 +26,7 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: Path) -> Self:
-        run = cls(path.expanduser().absolute())
+        run = cls(user_path(path))
         if not run.spec_path.is_file():
             raise BadInput(f"{path} is not a run folder: it has no spec.json. Give the folder that `opd run` printed.")
         return run

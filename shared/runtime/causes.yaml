@@ -1,6 +1,7 @@
 # The rules of `opd diagnose`. A wording is plain text in any letter case, where * stands for anything within a line
 # and a leading ^ for its start. When one line has several, the cause that is listed first wins.
 #   root    a cause in itself; the first one in a log wins
+#   doubt   a cause unless the log has a root or goes on for long: engines log failed imports that they do without
 #   echo    what a process reports when a peer has gone quiet; it counts only when there is no root
 #   ending  Slurm ending the job; whatever follows it is ignored
 #   error   shows only that something failed
@@ -108,7 +109,7 @@ causes:
   missing_dependency:
     advice: A module, library or program is missing where the process runs. Check the site's entry under runtimes, on
       every node.
-    root:
+    doubt:
       - ModuleNotFoundError
       - No module named
       - "ImportError: "

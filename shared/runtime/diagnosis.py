@@ -17,8 +17,9 @@ from opd.shared.errors import BadInput
 
 _CHUNK = 4 * 2**20
 _LINE = 2_000
+_OUTLIVED_LINES = 2_000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_STRENGTH = ["root", "echo", "ending", "error"]
+_STRENGTH = ["root", "doubt", "echo", "ending", "error"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class _Finding:
     cause: str
     kind: str
     evidence: str
+    line: int
 
 
 def _pattern(wording: str) -> re.Pattern[str]:
@@ -104,31 +106,38 @@ def _cued_lines(chunk: bytes, cues: set[bytes]) -> Iterator[tuple[int, str]]:
         yield start, _COLOUR.sub("", chunk[start:end].decode(errors="replace")).strip().lstrip("\ufeff")
 
 
+def _unless_outlived(finding: _Finding | None, line: int) -> _Finding | None:
+    return None if finding and finding.kind == "doubt" and line - finding.line > _OUTLIVED_LINES else finding
+
+
 def _scan(path: Path) -> _Finding | None:
     """The first root cause, or else the first of the strongest kind. What follows Slurm's own ending is ignored."""
     rules, lines_before, tail, is_settled = _rules(), 0, b"", False
     best: _Finding | None = None
     for chunk in _chunks(path):
+        number, counted = lines_before + 1, 0
         for start, line in () if is_settled else _cued_lines(chunk, rules.cues):
             if (found := rules.classify(line)) is None:
                 continue
+            number, counted = number + chunk.count(b"\n", counted, start), start
+            best = _unless_outlived(best, number)
             if best is None or _STRENGTH.index(found[1]) < _STRENGTH.index(best.kind):
-                number = lines_before + chunk.count(b"\n", 0, start) + 1
-                best = _Finding(*found, f"{path.name}:{number}: {line[:400]}")
+                best = _Finding(*found, f"{path.name}:{number}: {line[:400]}", number)
             if is_settled := found[1] in ("root", "ending"):
                 break
         lines_before, tail = lines_before + chunk.count(b"\n"), (tail + chunk[-_LINE:])[-_LINE:]
     last_line = tail.decode(errors="replace").strip().splitlines()[-1:]
-    return None if any(map(rules.finished.search, last_line)) else best
+    return None if any(map(rules.finished.search, last_line)) else _unless_outlived(best, lines_before)
+
+
+def _strongest(paths: list[Path]) -> _Finding | None:
+    """Between equally strong findings, the earlier path wins."""
+    return min(filter(None, map(_scan, paths)), key=lambda finding: _STRENGTH.index(finding.kind), default=None)
 
 
 def diagnose_logs(paths: list[Path]) -> Diagnosis:
-    """Between equally strong findings, the earlier path wins."""
-    findings = [finding for path in paths if (finding := _scan(path))]
-    if not findings:
-        return diagnosis_of("none")
-    best = min(findings, key=lambda finding: _STRENGTH.index(finding.kind))
-    return diagnosis_of(best.cause, best.evidence)
+    best = _strongest(paths)
+    return diagnosis_of(best.cause, best.evidence) if best else diagnosis_of("none")
 
 
 def diagnose_attempt(attempt: Attempt) -> Diagnosis:
@@ -139,12 +148,14 @@ def diagnose_attempt(attempt: Attempt) -> Diagnosis:
     logs = sorted(
         (attempt.path / "logs").glob("*.log"), key=lambda log: (not outcome or log.stem != outcome.process, log)
     )
-    logged = diagnose_logs(logs)
     if outcome is None:
-        return logged
+        return diagnose_logs(logs)
     seen = (outcome.reason or "").splitlines() + [f"Stack dumps: {attempt.stacks}"] * attempt.stacks.exists()
-    explains = logged.cause not in ("none", "unknown") and outcome.cause in (None, "hang", "nccl_timeout")
-    was_killed = (outcome.exit_status or 0) < 0  # the other logs then hold only what followed
-    if explains or (outcome.cause is None and outcome.process and not was_killed and logged.cause == "unknown"):
-        return diagnosis_of(logged.cause, *logged.evidence, *seen)
+    if outcome.cause is None:
+        has_own_words = outcome.process and (outcome.exit_status or 0) >= 0  # after a kill, logs hold only echoes
+        believed = _STRENGTH if has_own_words else ["root"]
+    else:  # these three are inferred from silence, which a root cause explains better
+        believed = {"hang": ["root", "echo"], "nccl_timeout": ["root"], "node_failure": ["root"]}.get(outcome.cause, [])
+    if (best := _strongest(logs)) and best.kind in believed:
+        return diagnosis_of(best.cause, best.evidence, *seen)
     return diagnosis_of(outcome.cause or "unknown", *seen)

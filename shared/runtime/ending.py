@@ -28,7 +28,9 @@ def announce(attempt: Attempt, node: int, verdict: Outcome | None) -> None:
     """`verdict` is None for a node that leaves only because another does."""
     board = board_of(attempt)
     if verdict is not None and str(node) not in board.keys("leaving"):  # a node's first word stands
-        board.post("verdict", node, verdict.model_dump())
+        board.post(
+            "verdict", node, verdict.model_dump() | {"node": verdict.node or attempt.allocation.nodes[node].name}
+        )
     board.post("leaving", node)
 
 
@@ -37,15 +39,14 @@ def conclude(attempt: Attempt, node: int) -> None:
     board, nodes = board_of(attempt), attempt.allocation.nodes
     board.post("gone", node)
     outcome = first_verdict(board) or Outcome(status="stopped")
-    silent = board.wait_for("leaving", range(len(nodes)), max(0.0, outcome.ended_at + _ANSWER_S - time.time()))
+    silent = board.wait_for("leaving", range(len(nodes)), _ANSWER_S)
     present = [number for number in range(len(nodes)) if str(number) not in silent]
     board.wait_for("gone", present, _TEARDOWN_S)
     if node != min(map(int, board.keys("gone"))) or attempt.outcome:
         return
     outcome = first_verdict(board) or outcome
     if silent and outcome.status == "failed" and outcome.process != "supervisor":
-        lost = ", ".join(nodes[int(number)].name for number in sorted(silent))
-        outcome = Outcome(
-            status="failed", cause="node_failure", reason=f"Node {lost} stopped answering. {outcome.reason}"
-        )
+        lost = ",".join(nodes[int(number)].name for number in sorted(silent))
+        reason = f"Node {lost} stopped answering. {outcome.reason}"
+        outcome = outcome.model_copy(update={"cause": "node_failure", "node": lost, "reason": reason})
     attempt.write_outcome(outcome.model_copy(update={"ended_at": time.time()}))

@@ -53,6 +53,11 @@ def holder(folder: Path) -> Holder | None:
     return None
 
 
+def break_lock(folder: Path) -> None:
+    """For a holder whose job Slurm has ended: NFSv3 keeps a lost node's lock until that node is back."""
+    (folder / LOCK_FILE).unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def locked(folder: Path, wait_s: float = 6) -> Iterator[Lock]:
     """Own `folder`, and clear what an earlier command left in it. The wait lets a killed one's supervisor finish."""

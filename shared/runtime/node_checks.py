@@ -28,16 +28,19 @@ def _gpu_names() -> list[str] | None:
     return done.stdout.splitlines() if done.returncode == 0 else []
 
 
+def _is_model(name: str, model: str) -> bool:
+    """By whole words and by form: a GB200 has another peak than a B200, and an H100 PCIe than an H100."""
+    found, wanted = (set(re.findall(r"[a-z0-9]+", text.lower())) for text in (name, model))
+    return wanted - {"sxm", "hgx"} <= found and found & {"pcie", "nvl"} <= wanted
+
+
 def gpu_findings(names: list[str] | None, count: int, model: str) -> Iterator[tuple[str | None, str]]:
     """Each finding comes with its cause, where it has one."""
     if names is None:
         yield "driver_mismatch", "it has no nvidia-smi, so no NVIDIA driver"
     elif len(names) < count:
         yield "node_failure", f"nvidia-smi shows {len(names)} GPUs, where the layout has {count}"
-    # Whole words, since a GB200 has another peak than a B200.
-    for name in sorted(
-        {name for name in names or () if not re.search(rf"\b{re.escape(model)}\b", name, re.IGNORECASE)}
-    ):
+    for name in sorted({name for name in names or () if not _is_model(name, model)}):
         yield None, f"it has {name}, but the layout's gpu is {model}, so MFU and cost would be wrong"
 
 
@@ -82,9 +85,12 @@ def check_node(
         findings += gpu_findings(names, *gpus)
     if refusal := _py_spy_refusal():  # a run without stack dumps is still worth having
         print(f"Warning: py-spy may not attach on {me.name}, so a hang will leave no stack dumps: {refusal}")
-    board.post("checked", node, [(cause, f"{me.name}: {text}.") for cause, text in findings])
+    board.post("checked", node, [(cause, me.name, text) for cause, text in findings])
     board.wait_for("checked", board.keys("listening"), _PEERS_S)
     found = sorted(
         (each for notes in board.notes("checked").values() for each in notes), key=lambda each: each[0] is None
     )
-    return Outcome(status="failed", cause=found[0][0], reason="\n".join(text for _, text in found)) if found else None
+    if not found:
+        return None
+    reason = "\n".join(f"{name}: {text}." for _, name, text in found)
+    return Outcome(status="failed", cause=found[0][0], node=found[0][1], reason=reason)

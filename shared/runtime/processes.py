@@ -55,12 +55,13 @@ def marker_of(attempt: Attempt, node: int = 0) -> str:
 
 
 def marked(markers: Collection[str]) -> list[psutil.Process]:
+    """With their descendants: a worker that renames itself, as Ray's and vLLM's do, wipes its visible environment."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.pid != os.getpid() and process.environ().get(MARKER) in markers:
-                found.append(process)
-    return found
+                found += [process, *process.children(recursive=True)]
+    return list(dict.fromkeys(found))
 
 
 def _is_running(process: psutil.Process) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -28,6 +29,8 @@ _ENDED = {
     "BOOT_FAIL",
     "DEADLINE",
 }
+_PAUSES_S = (1, 2, 5, 10, 20, 30, 60, 60, 60, 60, 60, 60, 0)  # long enough for a controller to restart
+_OUTAGE = re.compile("timed out|unable to contact|temporarily|zero bytes|connection refused", re.IGNORECASE)
 UNSAFE_IN_PATHS = "\"'\\%$`\n\r,:"
 """sbatch gives some of these a meaning in a log's path, and Pyxis the others in a mount."""
 
@@ -44,8 +47,9 @@ class Request:
     whole_nodes: bool = False
     cpus: int = 4
     memory_gb: int = 16
-    """These two are for a job without GPUs."""
+    """These two are the least that it gets; GPUs bring the site's share with them."""
     after: str | None = None
+    exclude: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,13 @@ def _options(request: Request, site: Slurm) -> dict[str, Any]:
     if request.whole_nodes:
         options |= {"exclusive": None, "mem": 0}  # overlapping steps fail unless the job names its memory
     else:
-        options["cpus-per-task"] = request.gpus * site.cpus_per_gpu or request.cpus
-        options["mem"] = f"{request.gpus * site.memory_gb_per_gpu or request.memory_gb}G"
-    return options | ({key.replace("_", "-"): value for key, value in site.options.items()} if request.gpus else {})
+        options["cpus-per-task"] = max(request.gpus * site.cpus_per_gpu, request.cpus)
+        options["mem"] = f"{max(request.gpus * site.memory_gb_per_gpu, request.memory_gb)}G"
+    if request.gpus:
+        options |= {key.replace("_", "-"): value for key, value in site.options.items()}
+    if request.exclude:
+        options["exclude"] = ",".join(filter(None, [str(options.get("exclude", "")), *request.exclude]))
+    return options
 
 
 def log_of(folder: Path, job: str) -> Path:
@@ -129,11 +137,16 @@ def submit(request: Request, site: Slurm, folder: Path, function: Callable[..., 
         def _make_submission_file_text(self, command: str, uid: str) -> str:
             return batch_script(request, site, folder)
 
-    try:
-        with _outside_this_job():
-            return str(Executor(folder).submit(function, *args).job_id)
-    except (FailedJobError, FailedSubmissionError) as error:
-        raise RunFailed(f"Slurm refused the {request.stage} job: {error}") from None
+    for pause in _PAUSES_S:
+        try:
+            with _outside_this_job():
+                return str(Executor(folder).submit(function, *args).job_id)
+        except (FailedJobError, FailedSubmissionError) as error:
+            why = str(error)
+        if not _OUTAGE.search(why):
+            break
+        time.sleep(pause)
+    raise RunFailed(f"Slurm refused the {request.stage} job: {why}")
 
 
 def _moment(text: str) -> float | None:
@@ -142,7 +155,7 @@ def _moment(text: str) -> float | None:
 
 def job(job_id: str) -> Job | None:
     """None once Slurm has forgotten it. A controller that does not answer is asked again, and never taken for that."""
-    for pause in (1, 2, 5, 10, 20, 30, 0):
+    for pause in _PAUSES_S:
         done = _call("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%r|%S|%e")
         if done.returncode == 0 or "Invalid job id" in done.stderr:
             break

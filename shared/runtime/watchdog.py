@@ -46,13 +46,17 @@ class Watchdog:
         site = self.spec.site
         if site.update_timeout is None or self._progress_at is None:
             return None
-        if not updates:  # the trainer has its own models to load
-            limit, missed = site.startup_timeout + site.update_timeout, "No update finished within startup_timeout plus"
-        elif updates[-1].update >= self.spec.recipe.updates:
-            limit, missed = site.update_timeout, "After the last update, the framework did not exit within"
-        else:
-            limit, missed = site.update_timeout, f"No update finished after update {updates[-1].update} within"
-        return _lost(f"{missed} update_timeout ({clock(limit)}).", "hang") if now - self._progress_at > limit else None
+        last = updates[-1].update if updates else None
+        # A trainer loads its models before its first update. A save, which may be logged with either of the updates
+        # around it, moves as many bytes.
+        is_slow = last is None or not {last, last + 1}.isdisjoint(self.spec.recipe.checkpoints)
+        limit = site.update_timeout + site.startup_timeout * is_slow
+        if now - self._progress_at <= limit:
+            return None
+        missed = f"No update finished{'' if last is None else f' after update {last}'}"
+        if last is not None and last >= self.spec.recipe.updates:
+            missed = "After the last update, the framework did not exit"
+        return _lost(f"{missed} within update_timeout{' plus startup_timeout' * is_slow} ({clock(limit)}).", "hang")
 
     def _training(self, updates: Sequence[Update]) -> Outcome | None:
         for update in updates:

@@ -8,7 +8,9 @@ from opd.shared.attempts import Outcome, Start, new_attempt
 from opd.shared.engines.probe import probe
 from opd.shared.errors import RunFailed
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime import slurm
 from opd.shared.runtime.slurm import Request
+from opd.shared.spec.cluster import Slurm
 from opd.shared.spec.loader import builtin_names, load_spec
 from opd.tools.campaign import assets, opening, preflight, resources
 from opd.tools.campaign import sets as run_sets
@@ -50,6 +52,26 @@ def test_paths_that_slurm_would_misread_and_a_disk_that_is_too_small(call, tmp_p
     monkeypatch.setattr("opd.shared.runtime.slurm.refusal", lambda *args: None)
     options = ["--recipe", "mini", "--site", "example", "--set", "student.model=./model", "--out", "100%j"]
     call("run", "reference", "h100x3", *options).refused("misread '%'", "3 checkpoints need")
+
+
+def test_a_site_must_say_where_the_framework_and_the_benchmarks_engine_are(call, monkeypatch):
+    monkeypatch.setattr("opd.shared.runtime.slurm.refusal", lambda *args: None)
+    monkeypatch.setattr(preflight, "_glimpse", lambda *args: None)
+    call("run", "verl", "h100x3", "--site", "example").refused("runtimes.verl", "runtimes.vllm")
+
+
+def test_a_submission_outlasts_a_controller_that_is_restarting(tmp_path, monkeypatch):
+    """With a stand-in for sbatch that fails once."""
+    script = f'[ -e "{tmp_path}/asked" ] && echo Submitted batch job 7 && exit\n: >"{tmp_path}/asked"\n'
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}echo Socket timed out on send/recv >&2; exit 1\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert slurm.submit(Request("report", 60), Slurm(), tmp_path / "jobs", print) == "7"
+
+
+def test_a_home_that_does_not_exist_is_bad_input(call):
+    call("status", "~nobody-here/run").refused("not a run folder")
 
 
 def test_slurms_time_limit_backs_the_cap_after_failed_attempts(tmp_path):

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opd.shared.attempts import Outcome, Start, new_attempt
+from opd.shared.files import write_bytes
 from opd.shared.runtime import diagnosis
 from support.commands import SAMPLES, needs_samples
 
@@ -74,6 +76,30 @@ def test_the_first_cause_wins_over_its_echoes_and_what_follows_slurm_is_ignored(
     assert cause_of(tmp_path, "\n".join([nccl, full, WORDINGS["gpu_oom"][0], limit])).cause == "disk_full"
     assert cause_of(tmp_path, "\n".join([nccl, limit])).cause == "nccl_timeout"
     assert cause_of(tmp_path, "\n".join([limit, nccl, full])).cause == "time_limit"
+
+
+def test_a_failed_import_that_the_process_outlived_hides_nothing(tmp_path):
+    outlived = "ERROR Failed to import Triton kernels. No module named 'triton_kernels.routing'\n"
+    assert cause_of(tmp_path, outlived + WORDINGS["gpu_oom"][0]).cause == "gpu_oom"
+    assert cause_of(tmp_path, outlived + "step\n" * 3000 + WORDINGS["time_limit"][0]).cause == "time_limit"
+    assert cause_of(tmp_path, outlived + "step\n" * 3000).cause == "none"
+
+
+@pytest.mark.parametrize(
+    ("seen", "logged", "cause"),
+    [
+        ("node_failure", "gpu_oom", "gpu_oom"),
+        ("node_failure", "nccl_timeout", "node_failure"),
+        ("hang", "missing_dependency", "hang"),
+        ("hang", "weight_sync_mismatch", "weight_sync_mismatch"),
+        ("preempted", "disk_full", "preempted"),
+    ],
+)
+def test_a_cause_that_was_inferred_from_silence_yields_to_a_root_cause(tmp_path, seen, logged, cause):
+    attempt = new_attempt(tmp_path, Start(stage="train"))
+    attempt.write_outcome(Outcome(status="failed", cause=seen, reason="Seen."))
+    write_bytes(attempt.log("trainer"), WORDINGS[logged][0].encode())
+    assert diagnosis.diagnose_attempt(attempt).cause == cause
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ def test_nodes_are_ordered_by_the_number_and_not_the_text_of_their_address():
         (["NVIDIA B200"] * 8, []),
         (["NVIDIA B200"] * 7, ["node_failure"]),
         (["NVIDIA GB200"] * 8, [None]),
+        (["NVIDIA B200 PCIe"] * 8, [None]),
         (None, ["driver_mismatch"]),
     ],
 )

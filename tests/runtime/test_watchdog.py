@@ -21,8 +21,9 @@ def test_each_phase_has_its_deadline_and_only_an_update_renews_it():
     assert dog.check(6101, [], True).cause == "hang"
     assert dog.check(6102, updates(1), True) is dog.check(6201, updates(1), True) is None
     assert "after update 1" in dog.check(6203, updates(1), True).reason
-    assert dog.check(6204, updates(*[1] * 20), True) is None
-    assert "did not exit" in dog.check(6305, updates(*[1] * 20), True).reason
+    assert dog.check(6204, updates(*[1] * 9), True) is dog.check(7300, updates(*[1] * 9), True) is None  # a save
+    assert dog.check(7301, updates(*[1] * 20), True) is None
+    assert "did not exit" in dog.check(8402, updates(*[1] * 20), True).reason
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ class ToyCampaign:
         )
         (folder / "site.yaml").write_text(
             f"time_limit: 10m\nscratch_dir: {json.dumps(str(folder))}\nslurm: {{partition: gpu}}\n"
+            "runtimes: {toy: {}}\n"
         )
         (folder / "toy.sqsh").touch()
         path = os.pathsep.join(filter(None, [str(ROOT / "tests" / "support" / "toy"), os.environ.get("PYTHONPATH")]))

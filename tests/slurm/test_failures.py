@@ -114,6 +114,7 @@ def test_a_lost_node_is_replaced(toy):
             process.send_signal(number)
     try:
         assert_resumed(toy, "node_failure")
+        assert toy.chain["suspect_nodes"] == ["n1"]
         assert "n1" not in [node.name for node in toy.run.attempts("train")[1].allocation.nodes]
     finally:
         toy.cluster.run(SCRIPT, "node", toy.cluster.folder, "n1")

@@ -96,7 +96,9 @@ def prepare(run: RunFolder) -> None:
             folder = download(source, known["commit"] if is_known else revision)
             commit = folder.name
         if name != "base":
-            folder = _fused(spec, folder, Path(models.ready(spec.recipe)["base"]))
+            base = models.ready(spec.recipe)["base"]
+            check_teachers(spec.recipe, {"base": base, name: str(folder)})  # fusing gives it the base's tokenizer
+            folder = _fused(spec, folder, Path(base))
         models.add(name, source, revision, folder, commit)
     for image, path in _unimported(spec).items():
         _import_image(image, path)

@@ -30,8 +30,10 @@ def _open(spec: Spec, run: RunFolder, lock: Lock, allow_change: bool) -> stages.
     return campaign
 
 
-def _check(spec: Spec, run: RunFolder) -> None:
-    plan = preflight.check(spec, run)
+def _check(spec: Spec, run: RunFolder, members: int) -> None:
+    if spec.layout.hosted or Chain.of(run).is_active():  # the one has checks of its own, and the other has passed
+        return
+    plan = preflight.check(spec, run, members)
     say(f"{spec.framework} on {spec.layout.name}, recipe {spec.recipe.name}, in {run.path}")
     for deviation in plan.deviations:
         say(f"Deviation in {deviation.field}: {deviation.reason}")
@@ -92,8 +94,7 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
     folder, is_local = members[0][1].path.parent, members[0][0].layout.is_local
     for spec, run in members:
         try:
-            if not spec.layout.hosted:  # a hosted run has checks of its own
-                _check(spec, run)
+            _check(spec, run, members=sum(not each.case_study.exists() for _, each in members) or 1)
             if not is_local:
                 _prepare_for_slurm(spec, run, allow_change)
         except OpdError as error:

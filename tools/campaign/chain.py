@@ -35,7 +35,8 @@ class Chain(BaseModel):
     steering_job: str | None = None
     finished_stages: list[str] = Field(default_factory=list)
     resumes: int = 0
-    """These two count from the latest `opd run`."""
+    suspect_nodes: list[str] = Field(default_factory=list)
+    """These three count from the latest `opd run`."""
 
     @classmethod
     def of(cls, run: RunFolder) -> Self:

@@ -18,7 +18,7 @@ from opd.shared.runtime.board import Board
 from opd.shared.runtime.child import run_as_child
 from opd.shared.runtime.guard import guarded
 from opd.shared.runtime.local import allocation_for
-from opd.shared.runtime.lock import locked
+from opd.shared.runtime.lock import break_lock, locked
 from opd.tools.campaign import stages
 from opd.tools.campaign.assets import check_teachers
 from opd.tools.campaign.chain import Chain, jobs_folder
@@ -64,7 +64,9 @@ def _check_on_record(run: RunFolder, job_id: str) -> None:
 def _campaign(run: RunFolder, job_id: str, restart: int, gpus: int) -> Iterator[stages.Campaign]:
     _check_on_record(run, job_id)
     spec, job = run.read_spec(), slurm.job(job_id)
-    with locked(run.path, wait_s=120) as lock:  # NFS takes a while to see that a lost node held it
+    if restart:
+        break_lock(run.path)
+    with locked(run.path, wait_s=30) as lock:
         if restart:
             _account_for_requeue(run, job_id, restart, spec.site.slurm.max_resumes)
         started_at = job.started_at if job else None

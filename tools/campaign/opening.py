@@ -8,7 +8,7 @@ from pathlib import Path
 from opd.frameworks.registry import CLUSTER_FRAMEWORKS, adapter_for, canonical_name
 from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
-from opd.shared.files import is_partial
+from opd.shared.files import is_partial, user_path
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import LOCK_FILE
 from opd.shared.spec.loader import CONFIG, default_site, load_spec
@@ -77,7 +77,7 @@ def members_of(specs: list[Spec], seeds: int, out: Path | None) -> list[tuple[Sp
     if len(specs) == seeds == 1:
         return [(first, folder_for(first, out))]
     names = "+".join(spec.framework for spec in specs)
-    folder = (out or default_folder("set", names, first.layout.name, first.recipe.name)).expanduser().absolute()
+    folder = user_path(out or default_folder("set", names, first.layout.name, first.recipe.name))
     sets.check_folder(folder)
     members = []
     for seed in range(first.recipe.seed, first.recipe.seed + seeds):
@@ -93,7 +93,7 @@ def default_folder(*names: str) -> Path:
 
 def folder_for(spec: Spec, out: Path | None) -> RunFolder:
     """A folder that holds anything but a run is refused: our files would mix with its own."""
-    run = RunFolder((out or default_folder(spec.framework, spec.layout.name, spec.recipe.name)).expanduser().absolute())
+    run = RunFolder(user_path(out or default_folder(spec.framework, spec.layout.name, spec.recipe.name)))
     others = [path for path in run.path.glob("*") if path.name != LOCK_FILE and not is_partial(path)]
     if others and not run.spec_path.exists():
         raise BadInput(f"{run.path} is not empty and is not a run folder. Choose another --out.")

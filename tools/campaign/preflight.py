@@ -1,6 +1,7 @@
 """Checks before anything is queued. They report every finding at once."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import shutil
@@ -136,7 +137,7 @@ def _free_bytes(path: Path) -> int:
     return shutil.disk_usage(next(each for each in (path, *path.parents) if os.path.isdir(each))).free  # noqa: PTH112
 
 
-def _model_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
+def _model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     ready, folders, sizes = Models(run).ready(spec.recipe), {}, {}
@@ -148,21 +149,34 @@ def _model_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
             yield f"{name}: {error}"
     with contextlib.suppress(OSError):
         yield from teacher_findings(spec.recipe, folders)
-    left = [update for update in spec.recipe.checkpoints if not run.checkpoint(update).exists()]
-    to_fetch = sum(sizes[name] for name, folder in folders.items() if not any(Path(folder).glob("*.safetensors")))
-    factor = 3 if adapter_for(spec.framework).runs_on_cpu else _CHECKPOINT_FACTOR
+    adapter = adapter_for(spec.framework)
+    left = [update for update in spec.recipe.checkpoints if update > adapter.resume_point(run)]
+    absent = {name for name, folder in folders.items() if not any(Path(folder).glob("*.safetensors"))}
+    each_checkpoint = sizes.get("base", 0) * (3 if adapter.runs_on_cpu else _CHECKPOINT_FACTOR)
     for what, path, needed in (
-        (f"{len(left)} checkpoints", run.path, len(left) * factor * sizes.get("base", 0)),
-        ("the models", Path(HF_HUB_CACHE), to_fetch),
+        (f"{len(left) * members} checkpoints", run.path, len(left) * members * each_checkpoint),
+        ("the models", Path(HF_HUB_CACHE), sum(sizes[name] for name in absent)),
+        ("fused teachers (cache_dir)", spec.site.cache, sum(sizes[name] for name in absent - {"base"})),
     ):
         if needed > (free := _free_bytes(path)):
             yield f"{path}: {what} need about {needed / 1e9:,.0f} GB, but {free / 1e9:,.0f} GB are free."
 
 
-def _slurm_findings(spec: Spec, run: RunFolder, has_plan: bool) -> Iterator[str]:
+def _runtime_findings(spec: Spec, plan: Plan) -> Iterator[str]:
+    needed = {process.runtime for process in plan.processes if process.runtime}
+    engine = Fleet.of(spec).engine
+    if spec.recipe.benchmark.enabled and engine != "builtin" and importlib.util.find_spec(engine) is None:
+        needed.add(engine)
+    for name in sorted(needed - spec.site.runtimes.keys()):
+        yield f"runtimes.{name}: the site does not say where it is. Give its image or environment, or {{}} for PATH."
+
+
+def _slurm_findings(spec: Spec, run: RunFolder, plan: Plan | None) -> Iterator[str]:
+    if plan:
+        yield from _runtime_findings(spec, plan)
     if spec.site.time_limit is None:
         yield "time_limit: a cluster run needs one, since it bounds the cost. Add it to the site."
-    elif has_plan:
+    elif plan:
         refused: dict[str, list[str]] = {}
         for request in (*requests(spec, run).values(), STEERING):
             if why := slurm.refusal(request, spec.site.slurm, Path("/")):
@@ -170,8 +184,8 @@ def _slurm_findings(spec: Spec, run: RunFolder, has_plan: bool) -> Iterator[str]
         yield from (f"Slurm would refuse the job for {', '.join(stages)}: {why}" for why, stages in refused.items())
 
 
-def check(spec: Spec, run: RunFolder) -> Plan:
-    """The plan, with stand-in hosts, or else everything that stands in its way."""
+def check(spec: Spec, run: RunFolder, members: int = 1) -> Plan:
+    """The plan, with stand-in hosts, or else everything that stands in its way. `members` share its disk."""
     findings, plan = [], None
     try:
         adapter_for(spec.framework).check_installed(spec)
@@ -179,8 +193,8 @@ def check(spec: Spec, run: RunFolder) -> Plan:
         plan = preview(spec, run)
     except BadInput as error:
         findings.append(str(error))
-    checks = [recipe_findings(spec, plan), _path_findings(spec, run), _model_findings(spec, run)]
-    for each in checks + [_slurm_findings(spec, run, plan is not None)] * (not spec.layout.is_local):
+    checks = [recipe_findings(spec, plan), _path_findings(spec, run), _model_findings(spec, run, members)]
+    for each in checks + [_slurm_findings(spec, run, plan)] * (not spec.layout.is_local):
         try:
             for finding in each:
                 findings.append(finding)

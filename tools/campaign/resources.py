@@ -13,6 +13,7 @@ from opd.tools.campaign.preview import conversion, stand_in_launch
 from opd.tools.campaign.spending import spent_usd, usd
 from opd.tools.evaluation.serving import Fleet
 
+_SHORTEST_S = 600  # a shorter job on GPUs would be over before its models had loaded
 STEERING = Request("next", seconds=900, cpus=1, memory_gb=2)
 """The small job that follows each stage and submits the next."""
 
@@ -48,7 +49,8 @@ def within_budget(request: Request, spec: Spec, run: RunFolder) -> Request | Non
     if spec.site.max_usd is None or not per_second:
         return request
     left_s = (spec.site.max_usd - (spent_usd(run, spec) or 0)) / per_second
-    return dataclasses.replace(request, seconds=min(request.seconds, left_s)) if left_s > 0 else None
+    is_worth_it = left_s >= min(request.seconds, _SHORTEST_S)
+    return dataclasses.replace(request, seconds=min(request.seconds, left_s)) if is_worth_it else None
 
 
 def cost_ceiling(spec: Spec, run: RunFolder) -> str:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from opd.shared.errors import BadInput
-from opd.shared.files import new_folder, read_json, write_json
+from opd.shared.files import new_folder, read_json, user_path, write_json
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
 
@@ -32,7 +32,7 @@ def members(folder: Path) -> list[RunFolder]:
 
 def runs_in(path: Path) -> list[RunFolder]:
     """A set's members, or the one run."""
-    folder = path.expanduser().absolute()
+    folder = user_path(path)
     return members(folder) if is_set(folder) else [RunFolder.existing(path)]
 
 

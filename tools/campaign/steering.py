@@ -14,7 +14,7 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import ending, slurm
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
 from opd.shared.runtime.guard import log_tail
-from opd.shared.runtime.lock import locked
+from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import jobs, sets, stages
 from opd.tools.campaign.assets import lacks_assets
@@ -106,6 +106,11 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
         chain.state, chain.message = "cancelled", f"The {last.stage} job was cancelled. The same command resumes."
     elif (refusal := _refusal_to_resume(run, spec, chain, failure)) is None:
         chain.resumes += 1
+        if failure.cause == "node_failure":
+            break_lock(run.path)
+            chain.suspect_nodes += [
+                each.outcome.node for each in run.attempts()[-1:] if each.outcome and each.outcome.node
+            ]
         chain.message = f"Resuming after {failure.cause} ({chain.resumes} of {spec.site.slurm.max_resumes})."
     else:
         chain.state, chain.message = "failed", f"The {last.stage} job failed.\n{failure}\n{refusal}".strip()
@@ -119,10 +124,12 @@ def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
     elif (request := within_budget(wanted, spec, run)) is None:
         chain.state, chain.message = (
             "failed",
-            f"Nothing is left of max_usd for the {wanted.stage} job. Raise it to go on.",
+            f"Too little is left of max_usd for the {wanted.stage} job. Raise it to go on.",
         )
     else:
-        gpus = request.nodes * request.gpus
+        gpus, wary = request.nodes * request.gpus, dataclasses.replace(request, exclude=tuple(chain.suspect_nodes))
+        if wary.exclude and not slurm.refusal(wary, spec.site.slurm, Path("/")):  # Slurm may think them healthy
+            request = wary
         job_id = slurm.submit(
             request, spec.site.slurm, jobs_folder(run), jobs.run_stage, str(run.path), request.stage, gpus
         )

@@ -40,14 +40,14 @@ class TrainingWatch:
             return self._begin()
         if (began := time.monotonic()) < self.next_read:
             return None
-        try:
-            self._read()
-        except Exception:  # noqa: BLE001 (a fault in a reader must not cost the run; its deadlines still hold)
-            traceback.print_exc()
+        is_lead = self.supervisor.node == 0
+        for read in [self._read_placements] + [self._read_updates, self._read_endpoints, self._read_versions] * is_lead:
+            try:
+                read()
+            except Exception:  # noqa: BLE001 (a fault in one reader must cost neither the others nor the run)
+                traceback.print_exc()
         self.next_read = began + max(1.0, 30 * (time.monotonic() - began))
-        if self.supervisor.node != 0:
-            return None
-        return self.watchdog.check(time.time(), self.updates, self.supervisor.all_started)
+        return self.watchdog.check(time.time(), self.updates, self.supervisor.all_started) if is_lead else None
 
     def _begin(self) -> Outcome | None:
         supervisor, layout = self.supervisor, self.spec.layout
@@ -64,20 +64,22 @@ class TrainingWatch:
         planned = {gpu: process.role for process in self.supervisor.own for gpu in process.gpus or ()}
         return planned | {gpu: each.role for each in found for gpu in each.gpus}
 
-    def _read(self) -> None:
-        path, before = self.attempt.path, self.placements
-        self.placements = self.adapter.placements(path)
-        if self.supervisor.node != 0:
-            return
-        self.updates = self.adapter.updates(path)
-        if self.placements != before:
-            write_json(
-                path / "placement.json", {"format_version": 1, "roles": [each.model_dump() for each in self.placements]}
-            )
-        for endpoint in self.adapter.endpoints(path):
+    def _read_updates(self) -> None:
+        self.updates = self.adapter.updates(self.attempt.path)
+
+    def _read_placements(self) -> None:
+        before, self.placements = self.placements, self.adapter.placements(self.attempt.path)
+        if self.placements != before and self.supervisor.node == 0:
+            roles = [each.model_dump() for each in self.placements]
+            write_json(self.attempt.path / "placement.json", {"format_version": 1, "roles": roles})
+
+    def _read_endpoints(self) -> None:
+        for endpoint in self.adapter.endpoints(self.attempt.path):
             if endpoint.name not in self.watched:
                 self.watched.add(endpoint.name)
                 self.supervisor.capture.watch(endpoint.name, endpoint.role, endpoint.metrics_url)
+
+    def _read_versions(self) -> None:
         for name in self.versions.keys() & self.supervisor.reached:
             self._compare_version(log_tail(self.attempt.log(name), 1).strip(), self.versions.pop(name))
 

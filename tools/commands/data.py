@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from opd.shared.errors import RunFailed
+from opd.shared.files import user_path
 from opd.tools.commands import options
 
 
@@ -25,7 +26,7 @@ def data(
     for source in store.sources(load_recipe(recipe or "mopd", settings or [])):
         built = splits.build(source)
         if out is not None:
-            store.Store(out.expanduser()).write(source, built)
+            store.Store(user_path(out)).write(source, built)
         for name, entry in store.describe(source, built)["splits"].items():
             shared = entry.get("in_train", {})
             rows.append([source.task, name, entry["count"], shared.get("questions", ""), shared.get("contents", "")])
