@@ -33,7 +33,7 @@ def _console_rows(path: Path) -> dict[int, Row]:
     """The console has the timers only. Old versions print no banner, and their blocks are counted from 1."""
     rows: dict[int, Row] = {}
     step, row = None, dict[str, float | None]()
-    for line in lines_with(path, "= Step ", "• "):
+    for line in lines_with(path, "= Step ", "• ", unended=True):
         if banner := _BANNER.fullmatch(line):
             step, row = int(banner[1]), {}
         elif not (timer := _CONSOLE_TIMER.fullmatch(line)):

@@ -6,6 +6,7 @@ Its own distillation example is no base for ours: that one drops cut responses a
 import math
 
 from opd.frameworks.common.ledger import FRAMEWORK, Ledger
+from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.nemo_rl.places import OUTPUT, PROMPTS, checkpoints
 from opd.frameworks.nemo_rl.prompts import agent
 from opd.shared.adapter import Launch
@@ -221,5 +222,5 @@ def account(spec: Spec, launch: Launch) -> Ledger:
     _teachers(ledger, launch)
     _data(ledger, launch)
     _files(ledger, launch)
-    ledger.add_site_settings()
+    add_site_sections(ledger)
     return ledger

@@ -19,8 +19,11 @@ from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
 
 PIN = "0.8.0"
-_ENV = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
-"""What upstream's launcher sets. Its engines set the rest of theirs themselves."""
+_ENV = {
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # these two as upstream's launcher sets them
+    "OMP_NUM_THREADS": "1",
+    "SPT_NOENV": "1",  # a process's new title would overwrite its environment, by which strays are found
+}
 
 Configs = dict[str, dict[str, dict[str, Any]]]
 """By the kind of program, then by process."""
@@ -43,24 +46,27 @@ def _configs(ledger: Ledger, launch: Launch, network: Network) -> Configs:
             raise BadInput(
                 f"runtimes.prime-rl.settings.{key}: write a setting as PROGRAM.KEY. {nearest(program, PROGRAMS)}"
             )
-        if key == "orchestrator.train.source":
-            raise BadInput(f"runtimes.prime-rl.settings.{key}: name one task's key, as in {key}.0.ratio.")
     trees = nested(ledger.passed)
     train = trees["orchestrator"]["train"]
+    if len(train["source"]) > len(network.task_ports):
+        raise BadInput(
+            "runtimes.prime-rl.settings: write a task's setting as orchestrator.train.source.N.KEY, "
+            f"with N from 0 to {len(network.task_ports) - 1}."
+        )
     train["source"] = list(train["source"].values())
     configs: Configs = {program: {program: trees[program]} for program in ("trainer", "orchestrator")}
     for server in network.servers:
         tree, task = trees[server.slot.role], server.slot.task
-        own = {"server": {**tree.get("server", {}), "host": server.host, "port": server.port}}
+        own = {"server": {**(tree.get("server") or {}), "host": server.host, "port": server.port}}
         if task:
             own["model"] = {**tree["model"], "name": launch.models[f"teacher-{task}"]}
         configs.setdefault(server.slot.role, {})[server.name] = tree | own
     configs["tasks"] = {
         f"tasks-{task}": {
             "env": source["env"],
-            "serve": {**source.get("serve", {}), "address": f"tcp://127.0.0.1:{port}"},
+            "serve": {**(source.get("serve") or {}), "address": f"tcp://127.0.0.1:{port}"},
         }
-        for (task, port), source in zip(network.task_ports.items(), train["source"], strict=False)
+        for (task, port), source in zip(network.task_ports.items(), train["source"], strict=True)
     }
     return configs
 

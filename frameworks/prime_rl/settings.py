@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from opd.frameworks.common.ledger import FRAMEWORK, Ledger
+from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, TRAINER_OUTPUT, Network, state_folder
 from opd.shared.adapter import Launch
 from opd.shared.spec.spec import Spec
@@ -193,5 +194,5 @@ def account(spec: Spec, launch: Launch, network: Network) -> Ledger:
     _trainer(ledger, network)
     _engines(ledger, network)
     _files(ledger, launch)
-    ledger.add_site_settings()
+    add_site_sections(ledger)
     return ledger

@@ -65,6 +65,7 @@ def test_the_sample_of_a_failed_first_sync_ends_at_its_first_error():
         ("b200x4", "batch_prompts=100", "data-parallel"),
         ("h100x4", "layout.trainer.expert_parallel=3", "must divide"),
         ("h100x4", "layout.trainer.context_parallel=1", "tokens_per_gpu"),
+        ("h100x4", "site.runtimes.nemo-rl.settings={grpo: 1}", "cannot both be set"),
         ("h100x4", "max_policy_lag=0", "max_policy_lag"),
         ("h100x4", "optimizer.schedule=hold_then_decay", "Use constant"),
         ("h100x4", "sampling.top_k=20", "sampling.top_k"),

@@ -51,6 +51,7 @@ def test_the_console_gives_timers_and_no_kl(tmp_path, prefix):
     assert (first.update, first.step_s, first.train_s, first.sync_s) == (11, 60.5, 30.25, 2)
     assert (first.wait_s, first.reverse_kl, first.ended_at) == (None, None, None)
     assert (cut.update, cut.step_s, cut.train_s) == (12, 60.5, None)
+    assert read(tmp_path, unended=f"{CONSOLE}5s (51.7%)".encode())[1].train_s == 31.25
 
 
 def test_events_change_the_sign_of_the_kl_and_leave_null_what_they_lack(tmp_path):

@@ -104,6 +104,26 @@ print(json.dumps([[t.model_name, t.tensor_model_parallel_size, t.expert_model_pa
     ]
 
 
+def test_gyms_parser_finds_an_agent_for_each_task(nemo, tmp_path):
+    gym = nemo.source / "3rdparty" / "Gym-workspace" / "Gym"
+    if not (gym / "nemo_gym").is_dir():
+        pytest.skip("the checkout lacks its Gym submodule")
+    nemo.paths.append(gym)
+    code = """
+import json, yaml
+from omegaconf import DictConfig
+from nemo_gym.global_config import GlobalConfigDictParser, GlobalConfigDictParserConfig
+ours = yaml.safe_load(open("config.yaml"))["env"]["nemo_gym"]
+ours |= {"policy_model_name": "base", "policy_api_key": "none", "policy_base_url": ["http://127.0.0.1:1/v1"]}
+ours["allow_openai_version_skew"] = True
+parser, options = GlobalConfigDictParser(), {"skip_load_from_cli": True, "skip_load_from_dotenv": True, "offline": True}
+parsed = parser.parse(GlobalConfigDictParserConfig(initial_global_config_dict=DictConfig(ours), **options))
+print(json.dumps(sorted(each.name for each in parser.filter_for_server_instance_configs(parsed))))
+"""
+    servers = json.loads(in_nemo(nemo, *planned(nemo, tmp_path), code))
+    assert servers == ["caesar_cipher_agent", "policy_model", "reasoning_gym", "simple_geometry_agent"]
+
+
 def test_its_own_logger_writes_what_we_read(nemo, tmp_path):
     """With tensorboardX's writer in the place of PyTorch's."""
     plan, folder = planned(nemo, tmp_path)

@@ -82,6 +82,9 @@ def test_a_trainer_on_two_nodes_shares_one_rendezvous():
         ("h100x3", "tasks.caesar_cipher.teacher={model: null, url: 'http://127.0.0.1:1'}", "not a url"),
         ("h100x3", f"{SITE}={{traner.optim.lr: 1}}", "Did you mean trainer"),
         ("h100x3", f"{SITE}={{orchestrator.train.source: [1]}}", "orchestrator.train.source.0"),
+        ("h100x3", f"{SITE}={{orchestrator.train.source.2.ratio: 1}}", "from 0 to 1"),
+        ("h100x3", f"{SITE}={{trainer.optim: null}}", "cannot both be set"),
+        ("h100x3", f"{SITE}={{trainer.optim.lr.peak: 1}}", "cannot both be set"),
     ],
 )
 def test_what_it_cannot_express_is_refused(layout, setting, words):
@@ -93,6 +96,12 @@ def test_a_site_setting_reaches_every_server_of_its_kind_and_no_other():
     plan = plan_for("prime-rl", "h100x3", "mopd", f"{SITE}={{policy: {{model: {{enforce_eager: true}}}}}}")
     eager = {each.name for each in plan.processes if "enforce_eager" in plan.files.get(f"configs/{each.name}.json", "")}
     assert eager == {f"policy-{number}" for number in range(6)}
+
+
+def test_the_site_may_fill_a_section_that_we_turn_off():
+    plan = plan_for("prime-rl", "b200x2", "mopd", f"{SITE}={{trainer.model.ac_offloading.pin_memory: true}}")
+    assert config(plan, "trainer")["model"]["ac_offloading"] == {"pin_memory": True}
+    assert "trainer.model.ac_offloading" not in json.loads(plan.files["check.json"])["expected"]
 
 
 def test_only_a_whole_checkpoint_is_resumed_or_exported(tmp_path):
