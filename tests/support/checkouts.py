@@ -17,7 +17,8 @@ class Checkout:
     paths: list
 
     def env(self, chosen):
-        return {"PYTHONPATH": ":".join(map(str, [chosen.env.get("PYTHONPATH", ""), *self.paths]))}
+        paths = ":".join(map(str, [chosen.env["PYTHONPATH"], *self.paths]))
+        return {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""}  # compiling it anew takes most of a test
 
     def run(self, plan, name, folder):
         return run_process(plan, name, folder, self.python, **self.env(process(plan, name)))

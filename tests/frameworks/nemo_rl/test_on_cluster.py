@@ -8,7 +8,7 @@ from opd.shared.run_folder import RunFolder
 from support import nemo_stand_in
 from support.cluster_runs import run_on_cluster
 from support.commands import case_study
-from support.stand_ins import NO_RAY, stand_in_python
+from support.stand_ins import NO_RAY, REAL_RAY, stand_in_python
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def test_a_failed_weight_sync_ends_the_job_although_the_driver_lives_on(cluster,
 
 @pytest.mark.skipif("OPD_TEST_NEMO_RL_RAY_PYTHON" not in os.environ, reason="OPD_TEST_NEMO_RL_RAY_PYTHON is not set")
 def test_the_roles_that_a_real_ray_gives_its_nodes_are_recorded(cluster, tmp_path, random_model):
-    with_ray = runtime(tmp_path, os.environ["OPD_TEST_NEMO_RL_RAY_PYTHON"], {}, STAND_IN_RAY="1")
+    with_ray = runtime(tmp_path, os.environ["OPD_TEST_NEMO_RL_RAY_PYTHON"], REAL_RAY, STAND_IN_RAY="1")
     (attempt,) = run_on_cluster(cluster, tmp_path, random_model, "nemo-rl", "h100x4", with_ray).attempts("train")
     placed = json.loads((attempt.path / "placement.json").read_text())["roles"]
     assert sorted(each["role"] for each in placed) == ["policy", "teacher", "teacher", "trainer"]
