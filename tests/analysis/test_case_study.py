@@ -309,6 +309,7 @@ def test_a_damaged_line_costs_only_its_own_record(copy, whole):
         ("attempts/001-train/samples.jsonl", b'{"other": 1}\n', "samples of attempt 001-train"),
         ("attempts/001-train/captures/teacher-0.jsonl", b'{"t": 1, "role": "teacher"}\n', "teachers do not cover"),
         ("attempts/001-train/captures/policy-0.jsonl", b'{"t": 1, "series": {"a": "b"}}\n', "captures of attempt"),
+        ("attempts/001-train/captures/nodes/2.jsonl", None, "GPUs do not cover updates 1-20"),
         ("benchmarks/update-20/summary.json", b"", "benchmark of update-20"),
         ("benchmarks/base/summary.json", None, "no benchmark of base"),
         ("plan.json", b"{}", "The plan"),

@@ -16,7 +16,7 @@ from opd.tools.analysis.comparison import compare
 from opd.tools.analysis.entries import Member, entries_of
 from opd.tools.analysis.verdict import COST_PER_TOKEN, TIME_PER_UPDATE
 from opd.tools.report.comparison import write_comparison
-from support.evidence import add_attempt, cluster_run, new_run
+from support.evidence import add_attempt, add_update, cluster_run, new_run
 
 HOSTILE = '<b>&"$x$ | *_'
 
@@ -121,6 +121,13 @@ def test_a_hosted_run_is_never_a_controlled_comparison(tmp_path):
     report = report_of(own, hosted)
     assert not report["verdict"]["controlled"]
     assert any("hosted service, and departs from the recipe in student" in each["text"] for each in report["warnings"])
+
+
+def test_a_seed_that_broke_off_does_not_make_its_entry_look_cheap(tmp_path):
+    whole, broken = cluster_run(tmp_path / "a"), new_run(tmp_path / "b", settings=["seed=1"])
+    add_update(add_attempt(broken, "train", 0, 20, "failed"), 1, 10)
+    (entry,) = entries_of([Member(run, build_case_study(run)) for run in (whole, broken)])
+    assert entry.figure("cost_usd") == build_case_study(whole)["summary"]["cost_usd"]
 
 
 def test_a_copy_of_a_run_is_no_second_seed(tmp_path):

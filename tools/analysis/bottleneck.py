@@ -51,7 +51,7 @@ def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottlen
     name = max(seconds, key=seconds.__getitem__)
     startup = f"; start-up took {seconds['start-up'] / whole:.0%}" if startups else ""
     evidence = [
-        f"The trainer computed for {seconds['trainer'] / whole:.0%} of the time and waited for "
+        f"The trainer computed for {seconds['trainer'] / whole:.0%} of the windows' time and waited for "
         f"{seconds[awaited] / whole:.0%}{startup}."
     ]
     waits = sum(row["wait_s"] > _LONG_WAIT * row["train_s"] for row in timed)

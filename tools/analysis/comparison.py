@@ -98,7 +98,7 @@ def _parity(entries: Sequence[Entry]) -> list[dict[str, Any]]:
 def _spread(entry: Entry, tasks: list[str]) -> Iterator[dict[str, Any]]:
     measures = {f"score.{task}": entry.scores("final", task) for task in tasks}
     for name in ("median_update_s", "cost_usd", "usd_per_million_tokens", "train_tokens"):
-        measures[name] = known(member.study["summary"][name] for member in entry.members)
+        measures[name] = known(member.study["summary"][name] for member in entry.furthest)
     for name, values in measures.items():
         if len(values) > 1:
             found = {"mean": statistics.fmean(values), "sd": statistics.stdev(values), "values": values}

@@ -90,10 +90,16 @@ class Entry:
         framework = textwrap.shorten(self.meta["framework"], 16, placeholder="") or "other"
         return f"{self.key}: {framework}{', imported' * bool(self.meta['imported'])}"
 
+    @property
+    def furthest(self) -> list[Member]:
+        """Its runs with the most updates. One that broke off early would make the entry look cheap."""
+        most = max(len(member.study["updates"]) for member in self.members)
+        return [member for member in self.members if len(member.study["updates"]) == most]
+
     def figure(self, *path: str) -> float | None:
-        """The mean over its runs of one number of the summary."""
+        """The mean over its furthest runs of one number of the summary."""
         found = []
-        for member in self.members:
+        for member in self.furthest:
             value = member.study["summary"]
             for key in path:
                 value = (value or {}).get(key)

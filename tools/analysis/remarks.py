@@ -39,7 +39,8 @@ def unfinished(rows: list[Row], history: History, benchmarks: Scores, spec: Spec
     if lacking := _lacking(rows, "response_tokens"):
         yield f"Sample records are missing or incomplete for {ranges(lacking)}."
     for what, coverage, column in _SCRAPED:
-        if uncovered := [row for row in rows if row.get(coverage) is not None and row.get(column) is None]:
+        captured = [row for row in rows if row.get(coverage) is not None]
+        if uncovered := [row for row in captured if row[column] is None or row[coverage] == 0]:
             least = min(row[coverage] for row in uncovered)
             updates = ranges([row["update"] for row in uncovered])
             yield f"The metrics of the {what} do not cover {updates} (coverage down to {least:.0%})."

@@ -64,10 +64,20 @@ def _per_million(rows: np.ndarray) -> np.ndarray:
 
 
 COST_PER_TOKEN = Measure(
-    "cost", "cost per million trained tokens", "${:,.2f}", ("cost_usd", "train_tokens"), steady, _per_million
+    "cost",
+    "cost per million trained tokens after start-up",
+    "${:,.2f}",
+    ("cost_usd", "train_tokens"),
+    steady,
+    _per_million,
 )
 TIME_PER_TOKEN = Measure(
-    "rate", "time per million trained tokens", "{:,.1f} s", ("window_s", "train_tokens"), steady, _per_million
+    "rate",
+    "time per million trained tokens after start-up",
+    "{:,.1f} s",
+    ("window_s", "train_tokens"),
+    steady,
+    _per_million,
 )
 TIME_PER_UPDATE = Measure(
     "update",

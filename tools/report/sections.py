@@ -65,8 +65,6 @@ def _verdict(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     is_one_run = len(entries) == len(entries[0].members) == 1
     findings = [finding["text"] for finding in verdict["findings"]]
     yield Items(list(wording.answers(entries[0].members[0].study)) if is_one_run else findings)
-    if findings:
-        yield Text("Figures per million tokens leave out the update that holds the start-up.", "small")
     yield Items([warning["text"] for warning in report["warnings"]], "caution")
 
 
