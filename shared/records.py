@@ -22,8 +22,6 @@ class Update:
     grad_norm: float | None = None
     logprob_gap: float | None = None
     lr: float | None = None
-    framework_mfu: float | None = None
-    """The framework's own figure, from 0 to 1. It is shown beside ours, and never used."""
     window_s: float | None = None
     """For an import whose source gives the window. Otherwise it is worked out from `ended_at`."""
     cost_usd: float | None = None

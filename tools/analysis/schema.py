@@ -50,7 +50,6 @@ class Row(_Part):
     train_tok_s_gpu: float | None = None
     mfu: Share | None = None
     mfu_with_attention: Share | None = None
-    framework_mfu: float | None = None
     effective_tok_s_gpu_policy: float | None = None
 
     rollout_coverage: Share | None = None

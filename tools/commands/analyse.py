@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opd.shared.errors import BadInput, choose, same_name
+from opd.shared.files import user_path
 from opd.tools.commands import options
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def compare(
     from opd.tools.report.comparison import write_comparison
     from opd.tools.report.summary import print_verdict
 
-    folders, out = [RunFolder.existing(run) for run in runs], out.expanduser().absolute()
+    folders, out = [RunFolder.existing(run) for run in runs], user_path(out)
     if out.is_file():
         raise BadInput(f"--out {out} is a file. Give a folder: the report is three files.")
     assumed = _assumptions(folders, price, target)
@@ -130,7 +131,7 @@ def import_(
 
     name = same_name(framework, [imported.TABLE]) or canonical_name(framework)
     spec = load_spec(name, layout, recipe, site, settings or [])
-    run, files = folder_for(spec, out), [path.expanduser() for path in files]
+    run, files = folder_for(spec, out), [user_path(path) for path in files]
     scores = importing.reported_scores(_numbers("--score", score, "caesar_cipher=0.76", 1), spec.recipe)
     rows, remarks = importing.read_rows(spec, files, {"point": ".", "comma": ","}.get(decimal or ""))
     names = [path.name.encode(errors="replace").decode() for path in files]
