@@ -1,14 +1,28 @@
 """The real `ray start`, as it behaves without the dashboard's packages.
 
-Ray gives its agents a fixed 15 s to start, which the full ones can miss on a busy machine.
+A raylet gives its agents a fixed 15 s to name their ports, which importing Ray can outlast on a busy machine. So here
+an agent names them as its Python starts.
 """
 
 import os
 import sys
 from pathlib import Path
 
-hidden = Path.cwd() / f"hidden-{os.getpid()}"
-hidden.mkdir()
-(hidden / "aiohttp.py").write_text("raise ModuleNotFoundError('aiohttp')\n")
-os.environ["PYTHONPATH"] += f":{hidden}"
+EARLY = """
+import pathlib, sys
+options = dict(word.partition("=")[::2] for word in sys.orig_argv)
+if "--session-dir" in options and "--node-id" in options:
+    ports = dict.fromkeys(("metrics_agent", "metrics_export", "dashboard_agent_listen"), "-1")
+    if "--runtime-env-agent-port" in options:
+        ports = {"runtime_env_agent": options["--runtime-env-agent-port"]}
+    for name, port in ports.items():
+        pathlib.Path(options["--session-dir"], f"{name}_port_{options['--node-id']}").write_text(port)
+"""
+
+extra = Path.cwd() / f"minimal-ray-{os.getpid()}"
+extra.mkdir()
+(extra / "aiohttp.py").write_text("raise ModuleNotFoundError('aiohttp')\n")
+(extra / "sitecustomize.py").write_text(EARLY)
+os.environ["PYTHONPATH"] += f":{extra}"
+os.environ |= {"RAY_worker_register_timeout_seconds": "600", "RAY_health_check_failure_threshold": "100"}
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
