@@ -1,13 +1,12 @@
 """verl's metrics as updates, from its file logger or from its console."""
 
 import dataclasses
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-
-import orjson
 
 from opd.frameworks.common.logs import lines_with, number
 from opd.frameworks.verl.hooks.records import BATCHES
@@ -37,7 +36,7 @@ def _row(line: str) -> tuple[int, dict[str, Any]] | None:
             return _row(found[2])
         return int(found[1]), dict(pair.partition(":")[::2] for pair in found[2].split(" - "))
     try:
-        row = orjson.loads(line)
+        row = json.loads(line.strip("[],"))  # unlike orjson, it takes a bare NaN
         return int(row["step"]), dict(row["data"])
     except (ValueError, KeyError, TypeError):
         return None

@@ -8,7 +8,7 @@ from typing import Any
 from opd.frameworks.common.ledger import FIELDS, FRAMEWORK, SITE, TOPICS
 from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
-from opd.shared.files import is_partial, write_json
+from opd.shared.files import is_partial, user_path, write_json
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
@@ -58,7 +58,7 @@ def _show_table(spec: Spec, plans: dict[str, Plan]) -> None:
 
 
 def _folder(out: Path) -> Path:
-    folder = out.expanduser().absolute()
+    folder = user_path(out)
     others = [path for path in folder.glob("*") if not is_partial(path)]
     if folder.is_file() or (others and not (folder / _FILE).exists()):
         raise BadInput(f"{folder} is not empty and holds no earlier parity table. Choose another --out.")

@@ -37,6 +37,7 @@ CAUGHT = {
 def inside(script, plan, folder, *arguments):
     write_plan(folder, plan)
     env = os.environ | process(plan, "check").env | {"PYTHONPATH": str(folder / "hooks")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # else all of torch is compiled at every import
     argv = [verl_python(), "-P", Path(__file__).parent / "inside" / script, *arguments]
     done = subprocess.run(argv, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]

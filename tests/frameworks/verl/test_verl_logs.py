@@ -65,6 +65,12 @@ def test_a_console_as_ray_leaves_it(tmp_path):
     assert (first.lr, second.lr) == (None, 1e-7)  # verl logs the next update's
 
 
+def test_a_file_that_another_tool_has_saved_again(tmp_path):
+    rows = [json.dumps({"step": step, "data": metrics(step, **{"actor/grad_norm": float("nan")})}) for step in (1, 2)]
+    updates = read(tmp_path, "[" + ",\n".join(rows) + "]")
+    assert [(each.step_s, each.grad_norm) for each in updates] == [(11.5, None), (12.5, None)]
+
+
 @given(st.booleans(), st.integers(0, 900))
 def test_a_cut_log_gives_fewer_updates_and_no_other_values(tmp_path_factory, as_json, cut):
     line = (lambda step: json.dumps({"step": step, "data": metrics(step)})) if as_json else console
