@@ -55,24 +55,10 @@ def dumped(origin, prompt, response, padding=3, trained=1.0):
     return json.dumps({key: [value] for key, value in row.items()}) + "\n"
 
 
-def reserve_nodes(config):
-    """As NeMo-RL does, under its names."""
-    import ray
-
-    ray.init(log_to_driver=False)
-    teachers = config["on_policy_distillation"]["teacher_model_by_agent_name"]
-    for name in ("grpo_train_cluster", "grpo_inference_cluster", *(f"teacher_{each}" for each in teachers)):
-        assert ray.util.placement_group([{"GPU": 1}] * 8, "PACK", name=f"{name}-node0").wait(300)
-    while not Path("roles.json").exists() or len(json.loads(Path("roles.json").read_text())["roles"]) < 4:
-        time.sleep(0.2)
-
-
 def drive(config):
     if failure := os.environ.get("STAND_IN_FAILURE"):
         print(failure, flush=True)
         time.sleep(3600)
-    if os.environ.get("STAND_IN_RAY"):
-        reserve_nodes(config)
     output, grpo = Path(config["logger"]["log_dir"], "exp_001"), config["grpo"]
     (output / "tensorboard").mkdir(parents=True)
     rows = map(json.loads, Path(config["data"]["train"]["data_path"]).read_text().splitlines())

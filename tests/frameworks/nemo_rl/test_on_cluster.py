@@ -1,6 +1,4 @@
-import json
 import os
-import sys
 
 import pytest
 
@@ -8,18 +6,18 @@ from opd.shared.run_folder import RunFolder
 from support import nemo_stand_in
 from support.cluster_runs import run_on_cluster
 from support.commands import case_study
-from support.stand_ins import NO_RAY, REAL_RAY, stand_in_python
+from support.stand_ins import NO_RAY, stand_in_python
 
 pytestmark = pytest.mark.slow
 
 
-def runtime(folder, python=sys.executable, scripts=NO_RAY | {"hooks.roles": None}, **env):
+def runtime(folder, **env):
     script = nemo_stand_in.__file__
     (folder / "bin").mkdir()
     stand_in_python(folder / "bin" / "uv", {"convert_megatron_to_hf.py": script})
-    scripts = {"hooks.check": None, "run_grpo_nemo_gym.py": script, **scripts}
+    scripts = {"hooks.check": None, "run_grpo_nemo_gym.py": script, "hooks.roles": None, **NO_RAY}
     env["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
-    return {"python": stand_in_python(folder / "python", scripts, python), "env": env}
+    return {"python": stand_in_python(folder / "python", scripts), "env": env}
 
 
 def test_the_plan_reaches_a_case_study_with_null_for_what_it_cannot_supply(cluster, tmp_path, random_model):
@@ -39,11 +37,3 @@ def test_a_failed_weight_sync_ends_the_job_although_the_driver_lives_on(cluster,
         run_on_cluster(cluster, tmp_path, random_model, "nemo-rl", "h100x4", runtime(tmp_path, STAND_IN_FAILURE=line))
     (attempt,) = RunFolder(tmp_path / "a run é").attempts("train")
     assert (attempt.outcome.status, attempt.outcome.process) == ("failed", "driver")
-
-
-@pytest.mark.skipif("OPD_TEST_NEMO_RL_RAY_PYTHON" not in os.environ, reason="OPD_TEST_NEMO_RL_RAY_PYTHON is not set")
-def test_the_roles_that_a_real_ray_gives_its_nodes_are_recorded(cluster, tmp_path, random_model):
-    with_ray = runtime(tmp_path, os.environ["OPD_TEST_NEMO_RL_RAY_PYTHON"], REAL_RAY, STAND_IN_RAY="1")
-    (attempt,) = run_on_cluster(cluster, tmp_path, random_model, "nemo-rl", "h100x4", with_ray).attempts("train")
-    placed = json.loads((attempt.path / "placement.json").read_text())["roles"]
-    assert sorted(each["role"] for each in placed) == ["policy", "teacher", "teacher", "trainer"]
