@@ -16,7 +16,9 @@ if "--session-dir" in options and "--node-id" in options:
     if "--runtime-env-agent-port" in options:
         ports = {"runtime_env_agent": options["--runtime-env-agent-port"]}
     for name, port in ports.items():
-        pathlib.Path(options["--session-dir"], f"{name}_port_{options['--node-id']}").write_text(port)
+        path = pathlib.Path(options["--session-dir"], f"{name}_port_{options['--node-id']}")
+        path.with_suffix(".new").write_text(port)  # the raylet reads the file as soon as it exists
+        path.with_suffix(".new").replace(path)
 """
 
 extra = Path.cwd() / f"minimal-ray-{os.getpid()}"
