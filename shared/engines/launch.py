@@ -4,7 +4,6 @@ import importlib.util
 from collections.abc import Mapping
 
 from opd.shared.errors import BadInput
-from opd.shared.runtime.allocation import usable_cores as usable_cores
 from opd.shared.runtime.plan import Process, python_module
 
 
