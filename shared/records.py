@@ -22,6 +22,11 @@ class Update:
     grad_norm: float | None = None
     logprob_gap: float | None = None
     lr: float | None = None
+    mean_lag: float | None = None
+    max_lag: int | None = None
+    """These two are the framework's own. They are shown only where there are no sample records, as in an import."""
+    logged_score: float | None = None
+    """The framework's own mean reward, where that is not always 0. It is not from our scorer."""
     window_s: float | None = None
     """For an import whose source gives the window. Otherwise it is worked out from `ended_at`."""
     cost_usd: float | None = None

@@ -16,6 +16,7 @@ Row = dict[str, float | None]
 _TIMER = "timing/train/"
 _STEP = f"{_TIMER}total_step_time"
 _BANNER = re.compile(r"=+ Step (\d+)/\d+ =+")
+_CONSOLE_AVERAGE = re.compile(r"• Avg (Reward|Trajectory Age): (\S+)(?: steps)?")
 _CONSOLE_TIMER = re.compile(r"• (Total step time|\w+): (\S+)s(?: \(\S+%\))?")
 
 
@@ -30,19 +31,22 @@ def _event_rows(data: bytes) -> dict[int, Row]:
 
 
 def _console_rows(path: Path) -> dict[int, Row]:
-    """The console has the timers only. Old versions print no banner, and their blocks are counted from 1."""
+    """The console has little but timers. Old versions print no banner, and their blocks are counted from 1."""
     rows: dict[int, Row] = {}
     step, row = None, dict[str, float | None]()
+    averages: Row = {}
     for line in lines_with(path, "= Step ", "• ", unended=True):
         if banner := _BANNER.fullmatch(line):
             step, row = int(banner[1]), {}
+        elif average := _CONSOLE_AVERAGE.fullmatch(line):
+            averages[average[1]] = number(average[2])  # they are printed before the update's timers
         elif not (timer := _CONSOLE_TIMER.fullmatch(line)):
             continue
         elif timer[1] != "Total step time":
             row.setdefault(_TIMER + timer[1], number(timer[2]))
         elif step is not None or row.get(_STEP) != number(timer[2]):  # else the line is repeated
-            row = rows[step or max(rows, default=0) + 1] = {_STEP: number(timer[2])}
-            step = None
+            row = rows[step or max(rows, default=0) + 1] = {_STEP: number(timer[2]), **averages}
+            step, averages = None, {}
     return rows
 
 
@@ -66,6 +70,8 @@ def _update(step: int, row: Row) -> Update:
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
         grad_norm=row.get("train/grad_norm"),
         lr=row.get("train/lr"),
+        mean_lag=row.get("Trajectory Age"),
+        logged_score=row.get("Reward"),
     )
 
 

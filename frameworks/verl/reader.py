@@ -25,6 +25,7 @@ _KEYS = {
     "save_s": "timing_s/save_checkpoint",
     "reverse_kl": "actor/distillation/loss",
     "grad_norm": "actor/grad_norm",
+    "mean_lag": "training/off_policy/trajectory_staleness_worst/mean",
 }
 _MOST_SAMPLES = 2**20
 _CONSOLE = re.compile(r"(?<![/_])step:(\d+) - (.*)")  # and not `training/global_step`
@@ -66,6 +67,8 @@ def read_updates(files: Iterable[Path]) -> list[Update]:
         values: dict[str, Any] = {column: number(data.get(key)) for column, key in _KEYS.items()}
         dropped = number(data.get("training/off_policy/evicted_samples", 0))  # absent when none was
         lr = number(rows.get(step - 1, {}).get("actor/lr"))  # it is logged after the scheduler has stepped
+        worst = number(data.get("training/off_policy/trajectory_staleness_worst/max"))
+        values["max_lag"] = None if worst is None else round(worst)
         filtered = None if dropped is None else round(dropped)
         updates.append(Update(step, samples=samples, train_tokens=tokens, filtered=filtered, lr=lr, **values))
     return updates

@@ -62,9 +62,13 @@ class Watchdog:
         for update in updates:
             if update.grad_norm is not None and not math.isfinite(update.grad_norm):
                 return _lost(f"The gradient of update {update.update} is not finite.")
+        # Some frameworks log a gradient that is not finite as null, or leave it out.
+        norms = [each.grad_norm for each in updates]
+        if norms[-_ZERO_GRADIENTS:] == [None] * _ZERO_GRADIENTS and any(norm is not None for norm in norms):
+            return _lost(f"The framework has logged no finite gradient for {_ZERO_GRADIENTS} updates in a row.")
         if not updates or not self.spec.recipe.check_teachers:
             return None
-        if [each.grad_norm for each in updates[-_ZERO_GRADIENTS:]] == [0] * _ZERO_GRADIENTS:
+        if norms[-_ZERO_GRADIENTS:] == [0] * _ZERO_GRADIENTS:
             return _lost(f"The gradient was zero for {_ZERO_GRADIENTS} updates in a row, so nothing is being learnt.")
         first, (low, high) = updates[0].reverse_kl, _PLAUSIBLE_FIRST_KL
         is_judged = not self.teachers_are_probed and updates[0].update == 1

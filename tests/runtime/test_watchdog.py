@@ -32,6 +32,8 @@ def test_each_phase_has_its_deadline_and_only_an_update_renews_it():
         ((1, float("nan"), 1), "not finite"),
         ((float("inf"),), "not finite"),
         ((1, 0, 0, 0), "zero for 3"),
+        ((1, None, None, None), "no finite gradient"),
+        ((None, None, None), None),
         ((0, 0, 1, 0, None), None),
     ],
 )

@@ -98,8 +98,8 @@ class Columns:
             "response_p90": p90,
             "response_p99": p99,
             "truncated": mean(sample.status == "length" for sample in samples if sample.status),
-            "mean_lag": mean(lags),
-            "max_lag": max(lags, default=None),
+            "mean_lag": mean(lags) if lags else span.update.mean_lag,
+            "max_lag": max(lags, default=span.update.max_lag),
             "train_score": {task: mean(each) for task, each in sorted(scores.items())} or None,
         }
 

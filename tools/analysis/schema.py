@@ -42,6 +42,7 @@ class Row(_Part):
     filtered: int | None = None
     filtered_ratio: Share | None = None
     train_score: dict[str, Share] | None = None
+    logged_score: float | None = None
     reverse_kl: float | None = None
     grad_norm: float | None = None
     logprob_gap: float | None = None

@@ -40,8 +40,9 @@ def read(folder, **files):
 def test_the_sample_log_yields_its_expected_values():
     (ours,) = NemoRL().read_logs([SAMPLES / "logs" / "nemo-rl.log"])
     (theirs,) = json.loads((SAMPLES / "logs" / "nemo-rl.expected.json").read_text())["updates"]
-    for name in ("step_s", "wait_s", "train_s", "logprob_s", "reverse_kl"):
+    for name in ("step_s", "wait_s", "train_s", "logprob_s", "reverse_kl", "mean_lag"):
         assert getattr(ours, name) == theirs[name]
+    assert ours.logged_score == theirs["score"]
     assert (ours.update, ours.sync_s, ours.train_tokens) == (1, theirs["weight_sync_s"], None)
 
 

@@ -33,12 +33,13 @@ def test_a_nodes_role_covers_all_its_gpus(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not PYTHON, reason="OPD_TEST_NEMO_RL_RAY_PYTHON does not name a Python with Ray")
-def test_the_hook_reads_the_placement_groups_of_a_real_ray(tmp_path):
+def test_the_hook_reads_the_placement_groups_of_a_real_ray(cluster, tmp_path):
+    """In the cluster's network namespace, where Ray can reach loopback alone."""
     plan = plan_for("nemo-rl", "h100x4", folder=tmp_path)
     write_plan(tmp_path, plan)
     env = process(plan, "check").env | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with (
         tempfile.TemporaryDirectory(prefix="") as scratch,  # short, for Ray's sockets
-        background([PYTHON, "-c", ON_RAY, scratch], tmp_path, SPT_NOENV="1", **env) as running,
+        background(cluster.command(PYTHON, "-c", ON_RAY, scratch), tmp_path, SPT_NOENV="1", **env) as running,
     ):
         assert 'ROLES ["teacher"]' in running.stdout.read()

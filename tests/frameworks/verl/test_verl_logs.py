@@ -41,7 +41,7 @@ def read(folder, text):
 def test_real_logs(name):
     expected = json.loads((SAMPLES / "logs" / "verl.expected.json").read_text())["updates"]
     updates = Verl().read_logs([SAMPLES / "logs" / name])
-    same = ("update", "step_s", "wait_s", "train_s", "logprob_s", "samples", "reverse_kl", "grad_norm")
+    same = ("update", "step_s", "wait_s", "train_s", "logprob_s", "samples", "reverse_kl", "grad_norm", "max_lag")
     for update, row, prompts in zip(updates, expected, (8788, 8228), strict=True):
         assert [getattr(update, key) for key in same] == [row[key] for key in same]
         assert (update.sync_s, update.filtered) == (row["weight_sync_s"], row["stale_drops"])
