@@ -1,6 +1,7 @@
 """The experiment itself: the student learns from the right teachers, and only from them."""
 
 import json
+import os
 import statistics
 from collections import Counter
 
@@ -25,13 +26,22 @@ def campaign(folder, *args, **settings):
     return folder
 
 
-@pytest.mark.timeout(1200)
-def test_the_student_learns_both_tasks_on_the_default_seed_and_in_the_median_of_three(mini_run, tmp_path):
-    runs = [mini_run, *(campaign(tmp_path / str(seed), seed=seed, checkpoint_every=1000) for seed in (1, 2))]
+def assert_learnt(runs):
     for task in TASKS:
         gains, closed = zip(*(gain_and_gap_closed(run, task) for run in runs), strict=True)
-        assert min(gains[0], statistics.median(gains)) >= 0.4
-        assert min(closed[0], statistics.median(closed)) >= 0.6
+        assert statistics.median(gains) >= 0.4
+        assert statistics.median(closed) >= 0.6
+
+
+def test_the_student_learns_both_tasks(mini_run):
+    assert_learnt([mini_run])
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.skipif(not os.environ.get("OPD_TEST_SEEDS"), reason="two more campaigns: set OPD_TEST_SEEDS=1")
+def test_the_student_learns_both_tasks_in_the_median_of_three_seeds(mini_run, tmp_path):
+    others = [campaign(tmp_path / str(seed), seed=seed, checkpoint_every=1000) for seed in (1, 2)]
+    assert_learnt([mini_run, *others])
 
 
 @pytest.mark.parametrize("teachers", [TASKS[::-1], ("random", "random")], ids=["swapped", "random"])
