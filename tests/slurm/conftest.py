@@ -24,8 +24,8 @@ class ToyCampaign:
             "data: {train_size: 8, dev_size: 2, heldout_size: 2}\nbenchmark: {enabled: false}\n"
         )
         (folder / "site.yaml").write_text(
-            f"time_limit: 10m\nscratch_dir: {json.dumps(str(folder))}\nslurm: {{partition: gpu}}\n"
-            "runtimes: {toy: {}}\n"
+            f"time_limit: 10m\nscratch_dir: {json.dumps(str(folder))}\n"
+            "slurm: {partition: gpu, options: {exclude: n4}}\nruntimes: {toy: {}}\n"
         )
         (folder / "toy.sqsh").touch()
         path = os.pathsep.join(filter(None, [str(ROOT / "tests" / "support" / "toy"), os.environ.get("PYTHONPATH")]))

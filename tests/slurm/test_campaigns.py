@@ -10,7 +10,9 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_reference_runs_across_three_nodes_to_a_case_study(cluster, tmp_path):
-    (tmp_path / "site.yaml").write_text("time_limit: 0:20:00\nscrape_interval_s: 1\nbenchmark: {gpus: 1}\n")
+    (tmp_path / "site.yaml").write_text(
+        "time_limit: 0:20:00\nscrape_interval_s: 1\nbenchmark: {gpus: 1}\nslurm: {options: {exclude: n4}}\n"
+    )
     run = RunFolder(tmp_path / "a run")
     options = [
         "--recipe",

@@ -1,5 +1,6 @@
 """Each way of losing a run, on real Slurm: the right cause, no process left, and every earlier record intact."""
 
+import contextlib
 import signal
 import sys
 import time
@@ -106,19 +107,22 @@ def test_a_requeued_job_resumes_as_a_new_attempt(toy):
 
 
 def test_a_lost_node_is_replaced(toy):
-    toy.start_and_hold()
-    namespace = Path(f"/proc/{toy.on_node('n1')[0].pid}/ns/uts").readlink()
+    site = toy.folder / "site.yaml"
+    site.write_text(site.read_text().replace(", options: {exclude: n4}", ""))
+    lost = toy.start_and_hold().allocation.nodes[2].name
+    namespace = host_of(toy.on_node(lost)[0])
     on_the_node = [each for each in psutil.Process().children(recursive=True) if host_of(each) == namespace]
     for number in (signal.SIGSTOP, signal.SIGKILL):  # all at once, as when its power is cut
         for process in on_the_node:
-            process.send_signal(number)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
     try:
         assert_resumed(toy, "node_failure")
-        assert toy.chain["suspect_nodes"] == ["n1"]
-        assert "n1" not in [node.name for node in toy.run.attempts("train")[1].allocation.nodes]
+        assert toy.chain["suspect_nodes"] == [lost]
+        assert lost not in [node.name for node in toy.run.attempts("train")[1].allocation.nodes]
     finally:
-        toy.cluster.run(SCRIPT, "node", toy.cluster.folder, "n1")
-        wait_for(lambda: toy.cluster.run("sinfo", "-h", "-n", "n1", "-o", "%t").out.strip() == "idle")
+        toy.cluster.run(SCRIPT, "node", toy.cluster.folder, lost)
+        wait_for(lambda: toy.cluster.run("sinfo", "-h", "-n", lost, "-o", "%t").out.strip() == "idle")
 
 
 def host_of(process):

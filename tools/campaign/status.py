@@ -51,7 +51,8 @@ def _on_slurm(run: RunFolder) -> tuple[str, str | None, str]:
     ours = chain.jobs[-1]
     job = slurm.job(ours.id)
     if job and job.state == "PENDING":
-        return "queued", ours.stage, f"Job {ours.id} waits for: {job.reason}. {chain.message}".strip()
+        waits = "" if job.reason == "None" else f" ({job.reason})"
+        return "queued", ours.stage, f"Job {ours.id} is in the queue{waits}. {chain.message}".strip()
     if (job and not job.is_over) or chain.is_active() or Chain.of(run) != chain:
         return "running", ours.stage, chain.message
     return "stopped", ours.stage, f"It has no job in Slurm. The same `opd run` resumes. {chain.message}".strip()

@@ -24,8 +24,6 @@ def test_a_campaign_converts_trains_exports_and_reports(cluster, tmp_path, rando
     )
     python = stand_in_python(tmp_path / "python", scripts, verl_python() if real_ray else sys.executable)
     options = sets(layout__trainer__expert_parallel=1, layout__in_flight=12)
-    if real_ray:  # one worker node, since those of the rehearsal cluster share a disk and so Ray's session folder
-        options += sets(layout__nodes="[{trainer_gpus: 8}, {teachers: 2, policy_engines: 2}]")
     run = run_on_cluster(cluster, tmp_path, random_model, framework, "h100x3", {"python": python}, *options)
 
     adapter, (attempt,) = adapter_for(framework), run.attempts("train")
@@ -40,4 +38,4 @@ def test_a_campaign_converts_trains_exports_and_reports(cluster, tmp_path, rando
     assert list(run.checkpoint(3).glob("*.safetensors"))
     if real_ray:
         placed = [(each.role, each.gpus) for each in adapter.placements(attempt.path)]
-        assert placed == [("trainer", tuple(range(8))), ("policy", (4, 5, 6, 7))]
+        assert placed == [("trainer", tuple(range(8))), *[("policy", tuple(range(2, 8)))] * 2]
