@@ -109,7 +109,7 @@ def test_a_requeued_job_resumes_as_a_new_attempt(toy):
 def test_a_lost_node_is_replaced(toy):
     site = toy.folder / "site.yaml"
     site.write_text(site.read_text().replace(", options: {exclude: n4}", ""))
-    lost = toy.start_and_hold().allocation.nodes[2].name
+    lost = max(node.name for node in toy.start_and_hold().allocation.nodes)  # not the one that runs the batch script
     namespace = host_of(toy.on_node(lost)[0])
     on_the_node = [each for each in psutil.Process().children(recursive=True) if host_of(each) == namespace]
     for number in (signal.SIGSTOP, signal.SIGKILL):  # all at once, as when its power is cut

@@ -54,7 +54,8 @@ def _close(attempt: Attempt, job: slurm.Job | None, cause: str | None) -> None:
         ended_at = (job.ended_at if job else None) or attempt.last_seen
         verdict = ending.first_verdict(ending.board_of(attempt)) or Outcome(status="stopped")
         outcome = verdict.model_copy(update={"ended_at": ended_at})
-    if cause and (outcome.status == "stopped" or (outcome.status == "failed" and cause == "node_failure")):
+    lost_a_node = outcome.status == "failed" and cause == "node_failure" != outcome.cause  # news to the supervisors
+    if cause and (outcome.status == "stopped" or lost_a_node):
         reason = f"Slurm ended the job ({job.state if job else cause})."
         outcome = Outcome(status="failed", cause=cause, reason=reason, ended_at=outcome.ended_at)
     attempt.write_outcome(outcome)
