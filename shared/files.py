@@ -170,3 +170,11 @@ def digest(value: Any) -> str:
 def stable_seed(*parts: object) -> int:
     """A 31-bit seed that depends on `parts` alone."""
     return int(digest(parts)[:8], 16) >> 1
+
+
+def log_tail(path: Path, lines: int = 15) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 200 * lines - 8192))
+        return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])

@@ -1,5 +1,6 @@
 """What every framework's output is read into. A field that a framework cannot give is None, never 0."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -20,6 +21,7 @@ class Update:
     filtered: int | None = None
     reverse_kl: float | None = None
     grad_norm: float | None = None
+    """NaN where the framework logged one that is not finite."""
     logprob_gap: float | None = None
     lr: float | None = None
     mean_lag: float | None = None
@@ -31,6 +33,10 @@ class Update:
     """For an import whose source gives the window. Otherwise it is worked out from `ended_at`."""
     cost_usd: float | None = None
     """An estimate from a hosted service's prices. It replaces the cost of the window."""
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.grad_norm is not None and not math.isfinite(self.grad_norm)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import math
 import os
 import re
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,6 +36,12 @@ def number(value: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return found if math.isfinite(found) else None
+
+
+def gradient(row: Mapping[str, object], key: str) -> float | None:
+    """For `Update.grad_norm`. Loggers write one that is not finite as `nan`, `inf` or null."""
+    found = number(row.get(key))
+    return math.nan if found is None and key in row else found
 
 
 def _literal(node: ast.expr) -> Any:

@@ -88,6 +88,7 @@ def ray_cluster(
                 service=True,
                 after=list(after) if node == 0 else ["ray-0"],
                 ready_port=ports["node-manager-port"],
+                scratch_logs="ray/session_latest/logs",
             )
         )
     driver_env = {**processes[0].env, "RAY_ADDRESS": address}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import lines_with, number
+from opd.frameworks.common.logs import gradient, lines_with, number
 from opd.frameworks.nemo_rl import events
 from opd.shared.errors import BadInput
 from opd.shared.files import read_log, read_text
@@ -68,7 +68,7 @@ def _update(step: int, row: Row) -> Update:
         samples=_whole(row.get("train/global_valid_seqs")),
         train_tokens=_whole(row.get("train/total_num_tokens")),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
-        grad_norm=row.get("train/grad_norm"),
+        grad_norm=gradient(row, "train/grad_norm"),
         lr=row.get("train/lr"),
         mean_lag=row.get("Trajectory Age"),
         logged_score=row.get("Reward"),

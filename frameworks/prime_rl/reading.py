@@ -1,13 +1,14 @@
 """Prime-RL's `metrics.jsonl` files and traces, as records."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import lines_with, number
+from opd.frameworks.common.logs import gradient, lines_with, number
 from opd.shared.files import read_log
 from opd.shared.records import Sample, Update
 from opd.shared.tasks.scorer import THINK_END
@@ -41,6 +42,8 @@ def _update(step: int, trainer: Row, batch: Row, before: Row) -> Update:
     teacher_minus_student = trainer.get("ref_kl/mean")
     untrained = [-(count or 0) for key, count in batch.items() if key.startswith(f"{_ARRIVED}/error/")]
     cancelled = batch.get(f"{_ARRIVED}/error/Cancelled", 0) if f"{_ARRIVED}/has_error/mean" in batch else None
+    # It leaves out values that are not finite. The norm alone is also left out where raw settings turn clipping off.
+    has_diverged = "optim/lr" in trainer and "optim/grad_norm" not in trainer and teacher_minus_student is None
     return Update(
         update=step,
         ended_at=trainer.get("time"),
@@ -53,7 +56,7 @@ def _update(step: int, trainer: Row, batch: Row, before: Row) -> Update:
         train_tokens=_whole(batch.get("progress/input_tokens"), batch.get("progress/output_tokens")),
         filtered=_whole(cancelled),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
-        grad_norm=trainer.get("optim/grad_norm"),
+        grad_norm=math.nan if has_diverged else gradient(trainer, "optim/grad_norm"),
         lr=before.get("optim/lr"),  # it is logged after the scheduler has moved on
     )
 

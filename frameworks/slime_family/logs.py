@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import lines_with, number, python_dict
+from opd.frameworks.common.logs import gradient, lines_with, number, python_dict
 from opd.frameworks.slime_family.hooks.rollout import CANCELLED, STALE
 from opd.shared.records import Update
 from opd.shared.runtime.plan import Endpoint, Placement
@@ -79,7 +79,7 @@ def _update(update: int, metrics: Metrics, following: Metrics) -> Update:
         train_tokens=tokens,
         filtered=_whole(_total(metrics, STALE, CANCELLED, "rollout/fully_async/stale_groups_filtered")),
         reverse_kl=metrics.get("train/opd_reverse_kl"),
-        grad_norm=metrics.get("train/grad_norm"),
+        grad_norm=gradient(metrics, "train/grad_norm"),
         logprob_gap=metrics.get("train/train_rollout_logprob_abs_diff"),
         lr=metrics.get("train/lr-pg_0"),
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import lines_with, number
+from opd.frameworks.common.logs import gradient, lines_with, number
 from opd.frameworks.verl.hooks.records import BATCHES
 from opd.shared.files import read_log
 from opd.shared.records import Update
@@ -24,7 +24,6 @@ _KEYS = {
     "sync_s": "timing_s/update_weights",
     "save_s": "timing_s/save_checkpoint",
     "reverse_kl": "actor/distillation/loss",
-    "grad_norm": "actor/grad_norm",
     "mean_lag": "training/off_policy/trajectory_staleness_worst/mean",
 }
 _MOST_SAMPLES = 2**20
@@ -65,6 +64,7 @@ def read_updates(files: Iterable[Path]) -> list[Update]:
     for step, data in sorted(rows.items()):
         samples, tokens = _size(data)
         values: dict[str, Any] = {column: number(data.get(key)) for column, key in _KEYS.items()}
+        values["grad_norm"] = gradient(data, "actor/grad_norm")
         dropped = number(data.get("training/off_policy/evicted_samples", 0))  # absent when none was
         lr = number(rows.get(step - 1, {}).get("actor/lr"))  # it is logged after the scheduler has stepped
         worst = number(data.get("training/off_policy/trajectory_staleness_worst/max"))

@@ -11,21 +11,13 @@ from pathlib import Path
 
 from opd.shared.attempts import Attempt, Outcome
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.files import remove_partials
+from opd.shared.files import log_tail, remove_partials
 from opd.shared.runtime import ending, processes
 from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.plan import python_module
 from opd.shared.runtime.supervisor import Supervisor, is_ready
 
 Watch = Callable[[], Outcome | None]
-
-
-def log_tail(path: Path, lines: int = 15) -> str:
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 200 * lines - 8192))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
 
 
 def _supervisor_log(node: int) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opd.shared.attempts import Attempt
+from opd.shared.files import log_tail
 from opd.shared.runtime import guard, slurm
 from opd.shared.runtime.allocation import HOST, Allocation, Node, node_name, scratch_for, usable_cores
-from opd.shared.runtime.guard import Running, log_tail
+from opd.shared.runtime.guard import Running
 from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.site import Site

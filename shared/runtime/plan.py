@@ -33,6 +33,8 @@ class Process(_Data):
     """A service whose death ends the launch only when no other process of its node is left."""
     fatal_patterns: list[str] = Field(default_factory=list)
     """Regular expressions for errors that the process logs and then outlives. One match ends the launch."""
+    scratch_logs: str | None = None
+    """A folder within the node's scratch folder. When the launch fails, the end of each file in it is kept."""
     runtime: str | None = None
     """The entry of the site's `runtimes` that it runs in. None is the host."""
     teaches: str | None = None

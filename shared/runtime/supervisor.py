@@ -16,6 +16,7 @@ import requests
 
 from opd.shared.attempts import Attempt, Outcome
 from opd.shared.engines.client import direct_session
+from opd.shared.files import log_tail, write_bytes
 from opd.shared.runtime import ending, processes, stacks
 from opd.shared.runtime.plan import Process
 from opd.shared.runtime.spawning import FLIGHT_RECORDER, Spawner, kernel_root
@@ -25,6 +26,7 @@ from opd.shared.telemetry.capture import Capture
 _TICK_S = 0.1
 _GRACE_S = 3
 _DUMPS_S = 90
+_KEPT_LINES = 200
 
 
 def is_ready(url: str) -> bool:
@@ -98,6 +100,7 @@ class Supervisor:
         return processes.descendants() + (processes.marked({self.marker}) if in_containers else [])
 
     def _tear_down(self) -> None:
+        verdict = None
         try:
             verdict = ending.first_verdict(self.board)
             if verdict and verdict.status != "failed":
@@ -110,7 +113,18 @@ class Supervisor:
             self.capture.stop()
             self.spawner.end_steps([process for process in self.own if process.name in self.children])
             processes.end_all(self._processes, _GRACE_S)
+            if verdict and verdict.status == "failed":
+                self._keep_scratch_logs()
             shutil.rmtree(self.allocation.scratch, ignore_errors=True)
+
+    def _keep_scratch_logs(self) -> None:
+        """In one file a process, since hundreds of small writes to a shared disk would hold the allocation."""
+        for process in self.own:
+            with contextlib.suppress(OSError):
+                files = (self.allocation.scratch / process.scratch_logs).iterdir() if process.scratch_logs else ()
+                ends = {path.name: log_tail(path, _KEPT_LINES) for path in sorted(files) if path.is_file()}
+                if text := "".join(f"==> {name} <==\n{end}\n\n" for name, end in ends.items() if end):
+                    write_bytes(self.attempt.log(process.name).with_suffix(".files.txt"), text.encode())
 
     def _check_all(self) -> Outcome | None:
         failures = [failure for each in self.own if each.name in self.children and (failure := self._check(each))]

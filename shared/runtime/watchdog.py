@@ -1,6 +1,5 @@
 """Ends a training launch that is lost. Only a finished update is progress: log lines and busy GPUs are not."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,7 +59,7 @@ class Watchdog:
 
     def _training(self, updates: Sequence[Update]) -> Outcome | None:
         for update in updates:
-            if update.grad_norm is not None and not math.isfinite(update.grad_norm):
+            if update.has_diverged:
                 return _lost(f"The gradient of update {update.update} is not finite.")
         # Some frameworks log a gradient that is not finite as null, or leave it out.
         norms = [each.grad_norm for each in updates]

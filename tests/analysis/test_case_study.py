@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opd.frameworks.reference.adapter import Reference
 from opd.shared.files import write_json
+from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
 from opd.tools.analysis import schema
 from opd.tools.analysis.case_study import build_case_study, write_case_study
@@ -263,6 +265,14 @@ def test_padding_in_the_frameworks_count_and_a_zero_gradient_are_flagged(run):
     warnings = said(build_case_study(run), "warnings")
     assert "logged 32,768 tokens" in warnings
     assert "gradient was zero in update 1" in warnings
+
+
+def test_a_gradient_that_was_not_finite_is_null_and_flagged(run, monkeypatch):
+    add_update(add_attempt(run, "train", 0), 1, 10)
+    monkeypatch.setattr(Reference, "updates", lambda self, attempt: [Update(1, 10, grad_norm=float("nan"))])
+    study = build_case_study(run)
+    assert study["updates"][0]["grad_norm"] is None
+    assert "not finite in update 1" in said(study, "warnings")
 
 
 def test_a_hosted_runs_cost_is_its_ledgers_estimate(tmp_path):

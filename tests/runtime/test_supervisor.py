@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -8,9 +9,11 @@ import pytest
 
 from opd.shared.attempts import attempts_in
 from opd.shared.errors import BadInput, RunFailed
+from opd.shared.runtime.allocation import scratch_for
 from opd.shared.runtime.lock import locked
 from opd.shared.runtime.plan import Plan, Process
 from opd.shared.runtime.ports import claimed_ports
+from opd.shared.spec.site import Site
 from support import launching
 from support.commands import background, tagged, wait_for
 from support.launching import run_plan
@@ -65,6 +68,17 @@ def test_a_fatal_line_ends_a_process_that_would_live_on(tmp_path):
     )
     with pytest.raises(RunFailed, match="work logged a fatal error: to update"):
         run_plan(tmp_path, Plan(processes=[work]))
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_logs_in_the_scratch_folder_outlive_a_failure(tmp_path, status):
+    script = f'mkdir -p "$1/ray"; seq 1000 > "$1/ray/raylet.out"; touch "$1/ray/empty.err"; exit {status}'
+    scratch = scratch_for(Site(name="test"), tmp_path / "attempts" / "001-test")
+    with contextlib.suppress(RunFailed):
+        run_plan(tmp_path, Plan(processes=[shell("work", script, str(scratch), scratch_logs="ray")]))
+    kept = [path.read_text().split() for path in tmp_path.rglob("work.files.txt")]
+    assert kept == [["==>", "raylet.out", "<==", *map(str, range(801, 1001))]] * status
+    assert not scratch.exists()
 
 
 @pytest.mark.slow

@@ -59,6 +59,8 @@ class Columns:
     def row(self, span: Span, samples: list[Sample], servers: Servers, hardware: Hardware) -> Row:
         row = dataclasses.asdict(span.update) | self._training(span, samples) | self._batch(span, samples)
         row |= self._policy(span, servers) | self._teachers(span, servers) | _hardware(span, hardware) | span.given
+        if span.update.has_diverged:
+            row["grad_norm"] = None
         refuse_impossible_mfu(row, self.spec, self.active_parameters)
         return row
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from opd.shared.engines import metric_names as names
+from opd.shared.records import Update
 from opd.shared.run_folder import checkpoint_name
 from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.hardware import Hardware
@@ -93,3 +94,8 @@ def contradictions(rows: list[Row], hardware: Hardware, spec: Spec) -> Iterator[
     for name in sorted(hardware.gpu_names) if model else ():
         if model and not re.search(rf"(?<![A-Za-z]){model[0]}(?!\d)(?! (PCIe|NVL))", name, re.IGNORECASE):
             yield f"The GPUs call themselves {name}, but peak and price are those of {spec.layout.gpu}."
+
+
+def diverged(updates: list[Update]) -> Iterator[str]:
+    if found := [update.update for update in updates if update.has_diverged]:
+        yield f"The gradient was not finite in {ranges(found)}."

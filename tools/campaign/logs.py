@@ -5,9 +5,9 @@ from pathlib import Path
 
 from opd.shared.attempts import Attempt
 from opd.shared.errors import BadInput, choose
+from opd.shared.files import log_tail
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
-from opd.shared.runtime.guard import log_tail
 from opd.tools.campaign.chain import Chain, jobs_folder
 
 

@@ -5,10 +5,10 @@ import traceback
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.attempts import Outcome
-from opd.shared.files import write_json
+from opd.shared.files import log_tail, write_json
 from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.guard import log_tail, supervise
+from opd.shared.runtime.guard import supervise
 from opd.shared.runtime.node_checks import check_node
 from opd.shared.runtime.plan import Deviation, Placement
 from opd.shared.runtime.supervisor import Supervisor

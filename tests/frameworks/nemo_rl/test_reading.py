@@ -1,4 +1,5 @@
 import json
+import math
 import random
 from collections import Counter
 
@@ -66,7 +67,8 @@ def test_events_change_the_sign_of_the_kl_and_leave_null_what_they_lack(tmp_path
         8,
         800,
     )
-    assert (update.filtered, update.grad_norm, update.logprob_gap, update.save_s) == (None,) * 4
+    assert (update.filtered, update.logprob_gap, update.save_s) == (None,) * 3
+    assert math.isnan(update.grad_norm)
 
 
 def test_a_cut_or_damaged_event_file_gives_the_updates_before_the_fault(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import math
 import random
 
 import pytest
@@ -42,6 +43,15 @@ def test_a_step_done_again_keeps_nothing_of_its_first_try(tmp_path):
     again = [row for row in trainer_rows(1, 50, float("nan")) if "optim/lr" not in row]
     (update,) = read(tmp_path, lines([*trainer_rows(1, 20), *again]))
     assert (update.ended_at, update.reverse_kl, update.grad_norm) == (50.003, None, None)
+
+
+def test_a_gradient_that_is_left_out_with_the_loss_was_not_finite(tmp_path):
+    def without(*keys):
+        rows = [{key: value for key, value in row.items() if key not in keys} for row in trainer_rows(1, 20)]
+        return read(tmp_path, lines(rows))[0].grad_norm
+
+    assert math.isnan(without("optim/grad_norm", "ref_kl/mean", "loss/mean"))
+    assert without("optim/grad_norm") is None
 
 
 @pytest.mark.parametrize("seed", range(5))

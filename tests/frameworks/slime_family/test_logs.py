@@ -1,4 +1,5 @@
 import json
+import math
 from datetime import UTC, datetime
 
 import pytest
@@ -38,6 +39,7 @@ FIRST = Update(
     train_tokens=400,
     filtered=3,
     reverse_kl=0.25,
+    grad_norm=math.nan,
 )
 
 

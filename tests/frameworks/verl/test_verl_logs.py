@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 from hypothesis import given
@@ -60,7 +61,7 @@ def test_a_console_as_ray_leaves_it(tmp_path):
     ]
     first, second, fourth = read(tmp_path, "\n".join(lines))
     assert (first.update, first.step_s, first.samples, first.train_tokens, first.filtered) == (1, 11.5, 8, 800, 0)
-    assert (second.grad_norm, second.wait_s, second.filtered, second.save_s) == (None, 1.5, 3, None)
+    assert (second.grad_norm, second.wait_s, second.filtered, second.save_s) == (math.nan, 1.5, 3, None)
     assert (fourth.update, fourth.reverse_kl) == (4, 0.25)
     assert (first.lr, second.lr) == (None, 1e-7)  # verl logs the next update's
 
@@ -68,7 +69,7 @@ def test_a_console_as_ray_leaves_it(tmp_path):
 def test_a_file_that_another_tool_has_saved_again(tmp_path):
     rows = [json.dumps({"step": step, "data": metrics(step, **{"actor/grad_norm": float("nan")})}) for step in (1, 2)]
     updates = read(tmp_path, "[" + ",\n".join(rows) + "]")
-    assert [(each.step_s, each.grad_norm) for each in updates] == [(11.5, None), (12.5, None)]
+    assert [(each.step_s, each.grad_norm) for each in updates] == [(11.5, math.nan), (12.5, math.nan)]
 
 
 @given(st.booleans(), st.integers(0, 900))
