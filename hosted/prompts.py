@@ -4,9 +4,9 @@ import threading
 from pathlib import Path
 
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.models.tokens import Tokenizer, chat_prompt, load_tokenizer
+from opd.shared.models.tokens import Tokenizer, chat_prompt, load_tokenizer, problem_prompt
 from opd.shared.spec.recipe import Recipe, Student, is_folder
-from opd.shared.tasks.problems import Problem, messages, system_prompt
+from opd.shared.tasks.problems import Problem, system_prompt
 
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 
@@ -49,13 +49,8 @@ class Prompts:
 
     def of(self, problem: Problem) -> list[int]:
         if problem.problem_id not in self._known:
-            prompt = self.of_messages(messages(problem, self.system))
-            if len(prompt) > self.sampling.prompt_tokens:
-                raise BadInput(
-                    f"{problem.problem_id} has a prompt of {len(prompt)} tokens, and there is room for "
-                    f"{self.sampling.prompt_tokens} beside sampling.response_tokens. Raise sampling.context_tokens."
-                )
-            self._known[problem.problem_id] = prompt
+            with self._lock:
+                self._known[problem.problem_id] = problem_prompt(self.tokenizer, problem, self.system, self.sampling)
         return self._known[problem.problem_id]
 
     def response(self, text: str) -> list[int]:

@@ -13,12 +13,11 @@ from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.types import Completion
-from opd.shared.errors import BadInput
 from opd.shared.models.loading import load_model, pick_device
-from opd.shared.models.tokens import Tokenizer, chat_prompt, load_tokenizer
+from opd.shared.models.tokens import Tokenizer, load_tokenizer, problem_prompt
 from opd.shared.runtime.child import run_as_child
 from opd.shared.spec.recipe import Recipe, Sampling
-from opd.shared.tasks.problems import Problem, messages, system_prompt
+from opd.shared.tasks.problems import Problem, system_prompt
 from opd.shared.tasks.store import Store
 
 
@@ -37,15 +36,8 @@ def encode_all(recipe: Recipe, batches: Batches, tokenizer: Tokenizer, finished:
     available = sum(map(len, batches.problems.values()))
     for update in range(finished + 1, recipe.updates + 1):
         for problem in batches.for_update(update):
-            if problem.problem_id in prompts:
-                continue
-            prompt = chat_prompt(tokenizer, messages(problem, system), enable_thinking=sampling.thinking)
-            if len(prompt) > sampling.prompt_tokens:
-                raise BadInput(
-                    f"The prompt of {problem.problem_id} has {len(prompt)} tokens, but sampling.context_tokens minus "
-                    f"sampling.response_tokens leaves {sampling.prompt_tokens}. Raise sampling.context_tokens."
-                )
-            prompts[problem.problem_id] = prompt
+            if problem.problem_id not in prompts:
+                prompts[problem.problem_id] = problem_prompt(tokenizer, problem, system, sampling)
         if len(prompts) == available:
             break
     return prompts

@@ -54,6 +54,16 @@ def test_paths_that_slurm_would_misread_and_a_disk_that_is_too_small(call, tmp_p
     call("run", "reference", "h100x3", *options).refused("misread '%'", "3 checkpoints need")
 
 
+@pytest.mark.slow
+def test_a_prompt_without_room_is_refused_before_any_job(call, random_model, monkeypatch):
+    monkeypatch.setattr("opd.shared.runtime.slurm.refusal", lambda *args: None)
+    monkeypatch.setattr("opd.shared.runtime.slurm.submit", lambda *args: pytest.fail("a job was submitted"))
+    settings = [f"student.model={random_model}", "sampling.context_tokens=40", "sampling.response_tokens=38"]
+    options = ["--recipe", "mini", "--site", "example", *(f"--set={each}" for each in settings)]
+    options += [f"--set=tasks.{task}.teacher={random_model}" for task in ("caesar_cipher", "simple_geometry")]
+    call("run", "reference", "h100x3", *options, "--set=check_teachers=false").refused("The prompt of", "leaves 2")
+
+
 def test_a_site_must_say_where_the_framework_and_the_benchmarks_engine_are(call, monkeypatch):
     monkeypatch.setattr("opd.shared.runtime.slurm.refusal", lambda *args: None)
     monkeypatch.setattr(preflight, "_glimpse", lambda *args: None)

@@ -13,11 +13,13 @@ from opd.shared import weights
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import digest, new_folder, remove_partials
 from opd.shared.hub import download
+from opd.shared.models.tokens import load_tokenizer, problem_prompt
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.child import run_as_child
 from opd.shared.runtime.spawning import image_file
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
+from opd.shared.tasks.problems import system_prompt
 from opd.tools.campaign.models import Models, teacher_findings, used_runtimes
 
 
@@ -77,6 +79,19 @@ def lacks_assets(run: RunFolder, spec: Spec) -> bool:
 def check_teachers(recipe: Recipe, folders: dict[str, str]) -> None:
     if findings := list(teacher_findings(recipe, folders)):
         raise BadInput("\n".join(findings))
+
+
+def check_prompts(run: RunFolder, spec: Spec) -> None:
+    """Once the student is here. verl would cut a long prompt, and the others would drop it or fail on the GPUs."""
+    recipe, base = spec.recipe, Models(run).ready(spec.recipe).get("base")
+    if spec.layout.is_local or base is None or not any(Path(base).glob("tokenizer*")):
+        return
+    tokenizer, system = load_tokenizer(base), system_prompt(recipe.data)
+    problems = [problem for task in recipe.teachers for problem in run.data.read(task, "train")]
+    for problem in sorted(problems, key=lambda each: len(each.question.encode()), reverse=True):
+        room = recipe.sampling.prompt_tokens - len(problem_prompt(tokenizer, problem, system, recipe.sampling))
+        if len(problem.question.encode()) <= room:  # a token is a byte at least, so no shorter question can overflow
+            return
 
 
 def prepare(run: RunFolder) -> None:

@@ -10,7 +10,7 @@ from opd.shared.runtime.diagnosis import diagnose_attempt
 from opd.shared.runtime.lock import Lock, locked
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import preflight, sets, stages, status, steering
-from opd.tools.campaign.assets import adopt_folders
+from opd.tools.campaign.assets import adopt_folders, check_prompts
 from opd.tools.campaign.chain import Chain
 from opd.tools.campaign.opening import changes, store_spec
 from opd.tools.campaign.resources import cost_ceiling
@@ -68,6 +68,7 @@ def _prepare_for_slurm(spec: Spec, run: RunFolder, allow_change: bool) -> None:
         return
     with locked(run.path) as lock:
         _open(spec, run, lock, allow_change)
+    check_prompts(run, spec)
     steering.rearm(run)
 
 

@@ -18,7 +18,7 @@ from opd.shared.runtime.ports import claimed_ports
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import sources, splits_of
 from opd.tools.campaign import sets
-from opd.tools.campaign.assets import check_teachers, lacks_assets
+from opd.tools.campaign.assets import check_prompts, check_teachers, lacks_assets
 from opd.tools.campaign.models import Models
 from opd.tools.campaign.preview import CLUSTER_PORTS, conversion
 from opd.tools.campaign.probing import with_probe
@@ -91,6 +91,7 @@ def assets(campaign: Campaign) -> None:
 
             running.wait(show)
     check_teachers(recipe, campaign.models)
+    check_prompts(campaign.run, campaign.spec)
 
 
 def _run_on_this_node(campaign: Campaign, attempt: Attempt, plan: Plan) -> None:
