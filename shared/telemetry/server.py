@@ -144,6 +144,10 @@ class Server:
                 unknown += min(end, times[step + 1]) - max(start, times[step])
         return bool(unknown <= MAX_UNKNOWN_SHARE * (end - start))
 
+    def _is_watched(self, start: float, end: float) -> bool:
+        """Whether gauges give this window. They know nothing of any gap, but the server's start-up is no gap."""
+        return self.coverage(max(start, self._scraped[0]), end) >= 1 - MAX_UNKNOWN_SHARE
+
     @property
     def never_answered(self) -> bool:
         return not len(self._scraped)
@@ -177,14 +181,14 @@ class Server:
             level = _carried(self._select(best[1])).sum(axis=1)[len(self._scraped) + 1 - len(self._times) :]
             self._gauges[quantity] = Accrual.of_steps(self._times, level * np.diff(self._times) * ~self._gaps)
         seen = self._seen.between(start, end)
-        return float(self._gauges[quantity].between(start, end) / seen) if seen > 0 else None
+        return float(self._gauges[quantity].between(start, end) / seen) if self._is_watched(start, end) else None
 
     def peak(self, quantity: Quantity, start: float, end: float) -> float | None:
         """A gauge's highest reading on any of the server's engines."""
         if quantity not in self._peaks:
             best = self._best(quantity)
             self._peaks[quantity] = np.fmax.reduce(self._select(best[1]), axis=1) if best else np.array([])
-        return highest(self._scraped, self._peaks[quantity], start, end)
+        return highest(self._scraped, self._peaks[quantity], start, end) if self._is_watched(start, end) else None
 
 
 @functools.cache

@@ -50,8 +50,8 @@ class Window:
         return sum(filter(None, found)) + 0.0 if found and None not in found else None
 
     def peak(self, quantity: Quantity) -> float | None:
-        found = (server.peak(quantity, self.start, self.end) for server in self.servers)
-        return max((value for value in found if value is not None), default=None)
+        found = [server.peak(quantity, self.start, self.end) for server in self.servers]
+        return max(filter(None, found), default=0.0) if found and None not in found else None
 
 
 class Servers:

@@ -170,7 +170,7 @@ def test_the_parts_add_up_to_the_allocations(attempts):
             paid += seconds
         summary = build_case_study(run)["summary"]
     assert summary["updates"] == done
-    assert min(part["seconds"] for part in summary["split"].values()) >= -1e-9
+    assert min(part["seconds"] or 0 for part in summary["split"].values()) >= -1e-9
     assert summary["total"] == pytest.approx({"seconds": paid, "usd": paid * USD_PER_S})
 
 
@@ -193,6 +193,20 @@ def test_the_bottleneck(run, startup, train, wait, teacher_s, name, saving):
     found = build_case_study(run)["summary"]["bottleneck"]
     assert (found["name"], found["share"]) == (name, pytest.approx(saving / (startup + 300)))
     assert found["saves_at_most"] == pytest.approx({"seconds": saving, "usd": saving * USD_PER_S})
+
+
+@pytest.mark.parametrize("wait", [8, 88], ids=["beside the wait", "within it"])
+def test_a_slow_weight_sync_is_the_bottleneck(run, wait):
+    add_update(add_attempt(run, "train", 0), 1, 100, step_s=100, train_s=12, wait_s=wait, sync_s=80)
+    found = build_case_study(run)["summary"]["bottleneck"]
+    assert (found["name"], found["share"]) == ("weight sync", 0.8)
+
+
+def test_a_start_up_that_cannot_be_told_from_training_is_not_free(run):
+    add_update(add_attempt(run, "train", 0, 700), 2, 700, step_s=50)
+    study = build_case_study(run)
+    assert (study["summary"]["split"]["startup"]["usd"], study["summary"]["total"]["seconds"]) == (None, 700)
+    assert "counted as training" in said(study, "missing")
 
 
 def test_time_and_cost_to_a_target(copy, call):

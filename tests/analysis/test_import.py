@@ -71,6 +71,8 @@ def test_the_published_runs(run_import, tmp_path, name, layout, recipe, median, 
         CLEAN.replace("\n2", "\n\nupdate,window_s,step_s,train_s,train_tokens\n2") + "Total,1500.625,,,2305228\n",
         CLEAN.replace("\n1,", "\n-,s,s,s,tokens\n1,") + "Exported on 3 May\n",
         CLEAN.replace("\n1,", "\n0,").replace("\n2,", "\n1,"),
+        CLEAN.replace("\n", ",eval\n0,,,,,0.27\n", 1),
+        CLEAN.replace("\n", ",Steps\n", 1).replace("1500250", "1500250,4"),
         "\n".join(CLEAN.splitlines()[at] for at in (0, 2, 1, 2)),
     ],
 )
@@ -110,6 +112,7 @@ def test_any_table_in_a_usual_locale_reads_back(values, locale):
         ("update,window_s\n1,1.2.3\n", ["not a number"]),
         ("update,window_s\n1,-3\n", ["negative"]),
         ("update,window_s\n1,1e999\n", ["too large"]),
+        ("update,gpu_use.trainer\n1,85\n", ["25%"]),
         ("update,truncated\n1,25\n", ["25%"]),
         ("update,window_s\n,3\n", ["line 2", "update", "empty"]),
         ("update,window_s\n1,3\n1,4\n", ["line 3", "update 1 already has window_s"]),
@@ -186,3 +189,27 @@ def test_a_frameworks_log_has_windows_only_where_it_has_times(call, tmp_path, mo
     assert study["summary"]["steady_usd_per_million_tokens"] == pytest.approx(10 * 24 * 6.16 / 3600)
     call("import", "reference", "b.log", "--layout", "h100x3", "--out", "b").refused("No finished update")
     call("import", "reference", "c.log", "--layout", "h100x3", "--out", "c").refused("c.log is not a file")
+
+
+def test_a_grouped_count_shows_how_the_other_numbers_are_grouped(tmp_path):
+    (tmp_path / "t.csv").write_text("update;window_s;train_tokens\n1;1.058;519.659\n2;141;805.000\n")
+    rows = read_tables([tmp_path / "t.csv"], None, True)[0]
+    assert [(row["window_s"], row["train_tokens"]) for row in rows] == [(1058, 519_659), (141, 805_000)]
+
+
+def test_a_restart_is_start_up_where_the_table_marks_it_and_flagged_where_it_does_not(run_import, tmp_path):
+    table = "update,attempt,window_s,step_s,train_tokens\n1,a,1100,100,1000000\n2,,100,100,1000000\n"
+    table += "3,b,1100,100,1000000\n4,b,100,100,1000000\n"
+    run_import(table).succeeded()
+    study = case_study(tmp_path / "run")
+    assert (study["summary"]["split"]["startup"]["seconds"], study["meta"]["warnings"]) == (2000, [])
+    assert study["summary"]["steady_usd_per_million_tokens"] == pytest.approx(100 * 24 * 6.16 / 3600)
+    run_import(table.replace(",b,", ",,")).succeeded()
+    assert "window of update 3 is far from" in case_study(tmp_path / "run")["meta"]["warnings"][0]
+
+
+def test_the_final_score_of_a_long_table_is_at_its_end_and_unread_columns_are_named(run_import, tmp_path):
+    table = "update,window_s,mfu,train_score\n" + "".join(f"{number},100,0.1,0.5\n" for number in range(1, 41))
+    said = run_import(table, "--score", "caesar_cipher=0.7").succeeded().out
+    assert all(words in said for words in ("last update is 40", "'mfu' is not read", "train_score.NAME"))
+    assert list(case_study(tmp_path / "run")["summary"]["benchmarks"]) == ["update-40", "final"]

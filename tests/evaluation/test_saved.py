@@ -129,6 +129,7 @@ def test_a_verifier_that_needs_metadata_never_scores_zero_for_the_lack_of_it(res
     (problem,) = source.draw(source.dataset())
     bare = {**vars(problem), "metadata": None, "response": f"</think><answer>{problem.answer}</answer>"}
     rescore(lines([bare])).refused("line 1", "metadata")
+    rescore(lines([bare | {"metadata": {"run": "mine", "source_dataset": None}}])).refused("line 1", "metadata")
     assert rescore(lines([bare | {"metadata": problem.metadata}])).tasks["countdown"]["avg@1"] == 1
 
 
@@ -177,3 +178,17 @@ def test_two_benchmarks_are_compared_by_problem(rescore, call, tmp_path):
 def test_bad_options_are_refused(call, tmp_path, options, word):
     call("benchmark", *options).refused(word)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "words", [("completed", "Truncated", "ABORTED"), ({"type": "stop"}, {"type": "length"}, {"type": "abort"})]
+)
+def test_other_engines_words_for_how_a_response_ended(rescore, words):
+    found = rescore(lines(row(0, at == 0, finish_reason=word) for at, word in enumerate(words))).tasks[TASK]
+    assert (found["avg@3"], found["truncated"], found["errors"]) == (0.5, 0.5, 1)
+    rescore(lines([row(0, False, status="crashed")])).refused("line 1", "'crashed'")
+
+
+def test_one_id_with_another_truth_is_another_problem(rescore):
+    rescore(CLEAN, out="first").succeeded()
+    rescore(lines(each | {"answer": "7"} for each in ROWS), "--against", "first").refused("share no problem")

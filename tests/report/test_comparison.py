@@ -16,7 +16,7 @@ from opd.tools.analysis.comparison import compare
 from opd.tools.analysis.entries import Member, entries_of
 from opd.tools.analysis.verdict import COST_PER_TOKEN, TIME_PER_UPDATE
 from opd.tools.report.comparison import write_comparison
-from support.evidence import add_attempt, add_update, cluster_run, new_run
+from support.evidence import add_attempt, add_benchmark, add_update, cluster_run, new_run
 
 HOSTILE = '<b>&"$x$ | *_'
 
@@ -128,6 +128,34 @@ def test_a_seed_that_broke_off_does_not_make_its_entry_look_cheap(tmp_path):
     add_update(add_attempt(broken, "train", 0, 20, "failed"), 1, 10)
     (entry,) = entries_of([Member(run, build_case_study(run)) for run in (whole, broken)])
     assert entry.figure("cost_usd") == build_case_study(whole)["summary"]["cost_usd"]
+
+
+def broken_off(path, step_s, seed=1, **options):
+    attempt = add_attempt(run := new_run(path, settings=[f"seed={seed}"], **options), "train", 0, 9 * step_s, "failed")
+    for number in range(1, 9):
+        add_update(attempt, number, number * step_s, [10**5], step_s=step_s)
+    return run
+
+
+def test_the_verdict_leaves_out_a_seed_that_broke_off_and_says_what_a_winner_lacks(tmp_path):
+    whole, other = cluster_run(tmp_path / "a"), cluster_run(tmp_path / "b", step_s=150, plan=other_plan())
+    findings = report_of(whole, other)["verdict"]["findings"]
+    assert report_of(whole, broken_off(tmp_path / "slow", 900), other)["verdict"]["findings"] == findings
+    quick, unpriced = (
+        broken_off(tmp_path / "quick", 10, plan=other_plan(2)),
+        cluster_run(tmp_path / "c", layout="b200x2"),
+    )
+    headline = report_of(quick, whole, unpriced)["verdict"]["headline"]
+    assert (
+        "with only 8 of its 20 updates, wins on cost per million trained tokens after start-up (unknown for C)"
+        in headline
+    )
+
+
+def test_a_target_is_not_called_missed_on_an_incomplete_benchmark(tmp_path):
+    run = cluster_run(tmp_path / "a")
+    add_benchmark(run, "update-20", {"caesar_cipher": 0.9}, complete=False)
+    assert report_of(run)["targets"]["caesar_cipher"]["entries"] == {"A": []}
 
 
 def test_a_copy_of_a_run_is_no_second_seed(tmp_path):

@@ -238,3 +238,15 @@ def test_increases_and_quantiles_agree_with_promtool(tmp_path):
 def test_the_real_pages_agree_with_promtool(tmp_path, engine, tokens):
     buckets = f"{engine}:e2e_request_latency_seconds_bucket"
     assert_promtool_agrees(tmp_path, [real_pages(engine)], tokens, buckets, [(0, 5), (5, 10), (0, 10)])
+
+
+def test_a_gap_inside_a_window_leaves_its_counters_and_not_its_gauges(tmp_path):
+    gauges = {'vllm:num_requests_running{engine="0"}': 0, 'vllm:kv_cache_usage_perc{engine="0"}': 0}
+    scrapes(tmp_path, "policy", "policy", {t: vllm_series(t) | gauges for t in (0, 5, 95, 100, 105, 110)})
+    blind, seen = (Servers(tmp_path, 0).window("policy", *edges) for edges in ((0, 100), (100, 110)))
+    assert (blind.increase(names.GENERATED_TOKENS), blind.mean(names.RUNNING), blind.peak(names.KV_USE)) == (
+        100,
+        None,
+        None,
+    )
+    assert (seen.mean(names.RUNNING), seen.peak(names.KV_USE)) == (0, 0)

@@ -1,4 +1,4 @@
-"""What held the run up. Every window is the trainer's time: it starts up, computes, or waits for samples."""
+"""What held the run up. Every window is the trainer's time: it starts up, computes, syncs or waits for samples."""
 
 from typing import Any
 
@@ -33,6 +33,12 @@ def _gpu_use(rows: list[Row]) -> list[str]:
     return [f"Mean GPU use from update 2 on: {listed}."] if roles else []
 
 
+def _own_wait_s(row: Row) -> float:
+    """Miles and Slime sync within the wait. That shows as timers that add up to more than the update."""
+    timers = sum(known(row[name] for name in ("train_s", "logprob_s", "wait_s", "sync_s")))
+    return float(row["wait_s"] - min(row["wait_s"], row["sync_s"] or 0, max(0, timers - (row["step_s"] or timers))))
+
+
 def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottleneck | None:
     """Only updates that have both timers count."""
     timed = [row for row in rows if row["train_s"] is not None and row["wait_s"] is not None]
@@ -42,17 +48,20 @@ def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottlen
     startups = known(startup_s(stretch) for stretch in stretches if stretch.spans)
     seconds: dict[Any, float] = {
         "trainer": sum(_column(timed, "train_s")) + sum(_column(timed, "logprob_s")),
-        awaited: sum(_column(timed, "wait_s")),
+        awaited: sum(map(_own_wait_s, timed)),
+        "weight sync": sum(_column(timed, "sync_s")),
         "start-up": sum(startups),
     }
     whole = max(sum(seconds.values()), sum(row["window_s"] or row["step_s"] or 0 for row in timed))
     if not whole:
         return None
     name = max(seconds, key=seconds.__getitem__)
-    startup = f"; start-up took {seconds['start-up'] / whole:.0%}" if startups else ""
+    others = "".join(
+        f"; {part} took {seconds[part] / whole:.0%}" for part in ("weight sync", "start-up") if seconds[part]
+    )
     evidence = [
         f"The trainer computed for {seconds['trainer'] / whole:.0%} of the windows' time and waited for "
-        f"{seconds[awaited] / whole:.0%}{startup}."
+        f"{seconds[awaited] / whole:.0%}{others}."
     ]
     waits = sum(row["wait_s"] > _LONG_WAIT * row["train_s"] for row in timed)
     if name == awaited:

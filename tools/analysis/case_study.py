@@ -107,6 +107,7 @@ class _Analysis:
         self.checks += reconcile.checks(stretch, batches, servers, spec)
         self.notes += remarks.about_servers(rows, servers)
         self.warnings += remarks.contradictions(rows, hardware, spec)
+        self.warnings += remarks.odd_windows(rows) if self.history.source else ()
         self.warnings += remarks.diverged([span.update for span in stretch.spans])
 
     def _sum(self, column: str) -> float | None:

@@ -105,6 +105,18 @@ def _spread(entry: Entry, tasks: list[str]) -> Iterator[dict[str, Any]]:
             yield {"entry": entry.key, "measure": name, **found}
 
 
+def _reached(entry: Entry, task: str, wanted: float) -> Iterator[dict[str, Any]]:
+    """A run has missed the target only if its checkpoints have whole benchmarks."""
+    for member in entry.members:
+        benchmarks = member.study["summary"]["benchmarks"]
+        tried = [
+            member.score(model, task) for model in benchmarks if scores.update_of(model) and task in benchmarks[model]
+        ]
+        target = scores.reach(benchmarks, member.study["updates"], task, wanted)
+        if tried and (target.update is not None or None not in tried):
+            yield target.model_dump()
+
+
 def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, Any]:
     """One target a task for everybody: that of the first run that has one."""
     found = {}
@@ -112,14 +124,7 @@ def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, Any]:
     for task in tasks:
         if own := [study["summary"]["targets"][task] for study in studies if task in study["summary"]["targets"]]:
             wanted = own[0]["score"]
-            reached = {
-                entry.key: [
-                    scores.reach(study["summary"]["benchmarks"], study["updates"], task, wanted).model_dump()
-                    for study in (member.study for member in entry.members)
-                    if any(task in each for model, each in study["summary"]["benchmarks"].items() if "update" in model)
-                ]
-                for entry in entries
-            }
+            reached = {entry.key: list(_reached(entry, task, wanted)) for entry in entries}
             found[task] = {"score": wanted, "entries": reached}
     return found
 

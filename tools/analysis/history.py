@@ -44,14 +44,16 @@ class Stretch:
     spans: list[Span] = field(default_factory=list)
     last_update_at: float | None = None
     """Whether or not that update was kept."""
+    restart: int = 0
+    """An imported table may hold several attempts."""
 
     @property
     def name(self) -> str:
-        return self.attempt.path.name
+        return self.attempt.path.name + f"-{self.restart + 1}" * bool(self.restart)
 
     @property
     def stage(self) -> str:
-        return self.name.partition("-")[2]
+        return self.attempt.path.name.partition("-")[2]
 
     @property
     def began(self) -> float | None:
@@ -64,6 +66,20 @@ def _spans(updates: list[Update], began: float | None, resumed_after: int) -> It
     for update in updates:
         yield Span(update, start if update.update == number + 1 else None)
         number, start = update.update, update.ended_at
+
+
+def _imported_stretches(attempt: Attempt, source: imported.Imported) -> Iterator[Stretch]:
+    groups: list[list[tuple[Update, dict[str, Any]]]] = [[]]
+    named = None
+    for update, given in zip(source.updates, source.further_columns, strict=True):
+        if named and given.get("attempt", named) != named:  # an empty cell goes on with the attempt above it
+            groups.append([])
+        named = given.get("attempt", named)
+        groups[-1].append((update, given))
+    for restart, group in enumerate(groups):
+        windows = _spans([update for update, _ in group], None, 0)
+        spans = [Span(span.update, span.start, given) for span, (_, given) in zip(windows, group, strict=True)]
+        yield Stretch(attempt, None, None, spans, restart=restart)
 
 
 class History:
@@ -86,9 +102,7 @@ class History:
             if attempt in trains and after is not None:
                 redone_after = min(redone_after, after)
         if self.source:
-            pairs = zip(_spans(self.source.updates, None, 0), self.source.further_columns, strict=True)
-            spans = (Span(span.update, span.start, given) for span, given in pairs)
-            self.stretches = [Stretch(imports[-1], None, None, list(spans))]
+            self.stretches = list(_imported_stretches(imports[-1], self.source))
 
     @functools.cached_property
     def _adapter(self) -> Adapter:

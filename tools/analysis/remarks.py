@@ -1,5 +1,6 @@
 """What a reader of the numbers must be told: what is missing, what disagrees, and why a column is null."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -94,6 +95,21 @@ def contradictions(rows: list[Row], hardware: Hardware, spec: Spec) -> Iterator[
     for name in sorted(hardware.gpu_names) if model else ():
         if model and not re.search(rf"(?<![A-Za-z]){model[0]}(?!\d)(?! (PCIe|NVL))", name, re.IGNORECASE):
             yield f"The GPUs call themselves {name}, but peak and price are those of {spec.layout.gpu}."
+
+
+def odd_windows(rows: list[Row]) -> Iterator[str]:
+    """Of an imported attempt. Its first window holds the start-up."""
+    odd = [
+        row["update"]
+        for row in rows
+        if None not in (row["window_s"], row["step_s"])
+        and not row["step_s"] / 3 <= row["window_s"] <= (math.inf if row is rows[0] else 3 * row["step_s"] + 600)
+    ]
+    if odd:
+        yield (
+            f"The window of {ranges(odd)} is far from its step_s, and the cost follows the window. Check the units, "
+            "and mark a restart in a table's attempt column."
+        )
 
 
 def diverged(updates: list[Update]) -> Iterator[str]:

@@ -149,7 +149,7 @@ class Target(_Part):
 
 
 class Bottleneck(_Part):
-    name: Literal["trainer", "generation", "teacher", "start-up"]
+    name: Literal["trainer", "generation", "teacher", "weight sync", "start-up"]
     evidence: list[str]
     share: Share
     """Of the time of all windows."""

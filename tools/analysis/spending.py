@@ -83,14 +83,18 @@ def _measured(stretch: Stretch, began: float, is_latest: bool) -> Seconds:
     return parts
 
 
-def _of_import(stretch: Stretch, usd_per_hour: float | None) -> dict[str, Amount]:
+def _of_import(stretches: list[Stretch], usd_per_hour: float | None) -> dict[str, Amount]:
     """Only its windows are known: nothing is said of its benchmarks, or of attempts that failed."""
-    whole = formulas.total(span.seconds for span in stretch.spans)
-    parts = {} if whole is None else _updates(stretch, whole, 0.0)
-    if startup_s(stretch) is None:
-        parts.pop("startup", None)
-    if all(span.update.save_s is None for span in stretch.spans):
-        parts.pop("checkpoints", None)
+    parts: Seconds = defaultdict(float)
+    for stretch in stretches:
+        if (whole := formulas.total(span.seconds for span in stretch.spans)) is None:
+            return {}
+        for part, each in _updates(stretch, whole, 0.0).items():
+            parts[part] += each
+    if all(startup_s(stretch) is None for stretch in stretches):
+        del parts["startup"]
+    if all(span.update.save_s is None for stretch in stretches for span in stretch.spans):
+        del parts["checkpoints"]
     return {part: Amount(seconds=each, usd=formulas.cost_usd(each, usd_per_hour)) for part, each in parts.items()}
 
 
@@ -119,7 +123,11 @@ def _with_ledger(parts: dict[str, Amount], ledger: Path) -> dict[str, Amount]:
 def spending(run: Path, spec: Spec, stretches: list[Stretch], missing: Missing) -> tuple[Amount, Split]:
     """The total, and its parts."""
     is_import = bool(stretches) and stretches[0].stage == IMPORT
-    parts = _of_import(stretches[0], spec.usd_per_hour) if is_import else _of_attempts(stretches, spec)
+    parts = _of_import(stretches, spec.usd_per_hour) if is_import else _of_attempts(stretches, spec)
+    for stretch in stretches:
+        if "startup" in parts and stretch.spans and startup_s(stretch) is None:
+            missing.add(f"The start-up of attempt {stretch.name} is unknown, so it is counted as training.")
+            parts["startup"] = parts["startup"] if parts["startup"].seconds else Amount()
     if (ledger := run / "ledger.json").exists():
         parts = missing.read("The ledger", lambda: _with_ledger(parts, ledger)) or parts
     seconds, usd = (formulas.known(getattr(each, unit) for each in parts.values()) for unit in ("seconds", "usd"))

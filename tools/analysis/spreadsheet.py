@@ -82,13 +82,17 @@ def _proven_decimal(text: str) -> str | None:
 class Numbers:
     """Reads a sheet's numbers. Whether `1,234` is a fraction or a thousand is settled by its other numbers."""
 
-    def __init__(self, cells: Iterable[str], delimiter: str, decimal: str | None) -> None:
+    def __init__(self, cells: Iterable[str], counts: Iterable[str], delimiter: str, decimal: str | None) -> None:
+        """`counts` are those of the cells that must be whole numbers."""
         texts = [_bare(cell) for cell in cells]
         self._chosen = decimal
         self._proven = {mark for text in texts if (mark := _proven_decimal(text))}
         if delimiter == ";" and any(text.count(",") == 1 and "." not in text for text in texts):
             has_grouping_commas = any("," in text and _proven_decimal(text) == "." for text in texts)
             self._proven |= set() if has_grouping_commas else {","}
+        grouped = (found for text in map(_bare, counts) if (found := _COULD_BE_GROUPED.fullmatch(text)))
+        shown = {_OTHER[found[1]] for found in grouped if not found[0].endswith("000")} - {delimiter}
+        self._proven = self._proven or shown
         self._commas_are_decimal = delimiter == ";" and "," in self._proven
         self._leaves_thousands_bare = any(re.fullmatch(r"\d{4,}", text) for text in texts)
 

@@ -11,12 +11,12 @@ from opd.tools.analysis.spreadsheet import Numbers, Sheet, is_empty, read_sheet
 
 Row = dict[str, Any]
 
-_DERIVED = {"train_tok_s_gpu", "mfu", "mfu_with_attention", "filtered_ratio", "effective_tok_s_gpu_policy", "attempt"}
+_DERIVED = {"train_tok_s_gpu", "mfu", "mfu_with_attention", "filtered_ratio", "effective_tok_s_gpu_policy"}
 """Worked out afresh, so that every run has them by one definition."""
 _WHOLE = {"update", "samples", "train_tokens", "response_tokens", "filtered", "max_lag"}
 _SIGNED = {"reverse_kl"}
 _BY_KEY = {"train_score", "gpu_use", "gpu_memory_gb", "gpu_power_w"}
-_SHARES = {"truncated", "train_score", "teacher_mfu", "rollout_coverage", "teacher_coverage", "gpu_coverage"}
+_SHARES = {"truncated", "gpu_use", "train_score", "teacher_mfu", "rollout_coverage", "teacher_coverage", "gpu_coverage"}
 _FOOTER = re.compile(r"(#.*|(grand )?totals?|sum|mean|average|avg|median|min|max)\W*", re.IGNORECASE)
 
 
@@ -29,6 +29,8 @@ _COLUMNS = {_folded(name): name for name in schema.Row.model_fields} | {"step": 
 
 def _column(heading: str) -> str | None:
     """`Train tokens` is `train_tokens`, `Step (s)` is `step_s`, and `train_score.caesar_cipher` names its task."""
+    if heading.casefold() == "steps":  # a counter, though it folds like `step_s`
+        return "update"
     name, dot, key = heading.partition(".")
     if dot and _COLUMNS.get(_folded(name)) in _BY_KEY and re.fullmatch(r"[\w-]+", key):
         return f"{_COLUMNS[_folded(name)]}.{key}"
@@ -47,7 +49,9 @@ class _Table:
         self.places = self._places(_DERIVED | _BY_KEY | ({"cost_usd"} if is_priced else set()))
         self.lines = [(number, cells) for number, cells in sheet.rows if self._is_update(number, cells)]
         columns = {name: [_cell(cells, at) for _, cells in self.lines] for name, at in self.places.items()}
-        self.numbers = Numbers((cell for cells in columns.values() for cell in cells), sheet.delimiter, decimal)
+        numeric = (cell for name, cells in columns.items() if name != "attempt" for cell in cells)
+        counts = (cell for name, cells in columns.items() if name in _WHOLE for cell in cells)
+        self.numbers = Numbers(numeric, counts, sheet.delimiter, decimal)
         self.has_plain = {name: any(cell.isdigit() and int(cell) for cell in each) for name, each in columns.items()}
 
     def _places(self, unread: set[str]) -> dict[str, int]:
@@ -64,7 +68,10 @@ class _Table:
                 raise BadInput(f"{self.path}: {header[places[name]]!r} and {heading!r} are both {name}. Remove one.")
             elif name not in unread:
                 places[name] = at
-        if len(places) < 2:
+            elif not all(is_empty(_cell(cells, at)) for _, cells in self.sheet.rows):
+                why = f"Name its task or role, as in {name}.NAME" if name in _BY_KEY else "It is worked out afresh"
+                self.remarks.append(f"Column {heading!r} is not read. {why}.")
+        if not places.keys() - {"update", "attempt"}:
             raise BadInput(f"{self.path} has no column to import. Add window_s, step_s, train_s or train_tokens.")
         return places
 
@@ -88,13 +95,15 @@ class _Table:
             self.remarks.append(f"Line {number} is short and has no line end. Check that the file was not cut.")
         return True
 
-    def _value(self, number: int, name: str, cell: str) -> float | None:
+    def _value(self, number: int, name: str, cell: str) -> float | str | None:
         kind = name.partition(".")[0]
         try:
             if is_empty(cell):
                 if name == "update":
                     raise ValueError("is empty. Number the row, or remove it")
                 return None
+            if name == "attempt":
+                return cell
             value = self.numbers.read(cell, kind in _WHOLE, self.has_plain[name])
             if value < 0 and kind not in _SIGNED:
                 raise ValueError("is negative. For an unknown value, leave the cell empty")
@@ -149,6 +158,8 @@ def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> 
                         "Keep one row of each update: after a resume, the later."
                     )
         remarks += [f"{path.name}: {remark}" for remark in table.remarks]
+    if merged.get(0) == {"update": 0} and len(merged) > 1:  # a baseline, of which nothing is read
+        del merged[0]
     if shift := int(0 in merged):
         remarks.append("The table counts updates from 0. They are counted from 1 here.")
     return [_nested(row | {"update": number + shift}) for number, row in sorted(merged.items())], remarks

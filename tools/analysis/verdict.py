@@ -52,7 +52,7 @@ class Measure:
 
     def estimates(self, entry: Entry) -> list[noise.Estimate]:
         found = []
-        for member in entry.members:
+        for member in entry.furthest:
             rows = [[row[column] for column in self.columns] for row in self.updates(member.study["updates"])]
             if whole := [row for row in rows if None not in row and row[-1] > 0]:
                 found.append(noise.over_updates(np.array(whole, float), self.statistic))
@@ -154,13 +154,23 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def _subject(entry: Entry) -> str:
+    done, wanted = len(entry.furthest[0].study["updates"]), entry.meta["recipe"]["updates"]
+    return entry.label if done >= wanted else f"{entry.label}, with only {done} of its {wanted} updates,"
+
+
+def _won(finding: Finding, entries: Sequence[Entry]) -> str:
+    lacking = [entry.key for entry in entries if entry.key not in finding.values]
+    return finding.title + f" (unknown for {listed(lacking)})" * bool(lacking)
+
+
 def headline(findings: Sequence[Finding], entries: Sequence[Entry]) -> str:
     if not findings:
         return "No winner: these runs have no figure in common yet."
     sentences = [
-        f"{entry.label} wins on {listed(won)}."
+        f"{_subject(entry)} wins on {listed(won)}."
         for entry in entries
-        if (won := [each.title for each in findings if each.winner == entry.key])
+        if (won := [_won(each, entries) for each in findings if each.winner == entry.key])
     ]
     if not sentences:
         return "No winner: no difference is shown to be larger than the noise."

@@ -132,8 +132,12 @@ def import_(
     name = same_name(framework, [imported.TABLE]) or canonical_name(framework)
     spec = load_spec(name, layout, recipe, site, settings or [])
     run, files = folder_for(spec, out), [user_path(path) for path in files]
-    scores = importing.reported_scores(_numbers("--score", score, "caesar_cipher=0.76", 1), spec.recipe)
     rows, remarks = importing.read_rows(spec, files, {"point": ".", "comma": ","}.get(decimal or ""))
+    last = max(row["update"] for row in rows)
+    if last > spec.recipe.updates:  # or the final score would be put at an earlier update
+        remarks.append(f"The last update is {last}, so the recipe is taken to have that many.")
+        spec = load_spec(name, layout, recipe, site, [*(settings or []), f"updates={last}"])
+    scores = importing.reported_scores(_numbers("--score", score, "caesar_cipher=0.76", 1), spec.recipe)
     names = [path.name.encode(errors="replace").decode() for path in files]
     source = imported.Imported(framework=ran_on or name, files=names, credit=credit, scores=scores, rows=rows)
     importing.import_run(run, spec, source, files)

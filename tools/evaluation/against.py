@@ -43,9 +43,16 @@ def _cautions(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
 
 
 def compare(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """In saved responses ids are the user's own, so one id with two truths is two problems."""
     tasks = {}
     for task in (task for task in ours["tasks"] if task in theirs["tasks"]):
         a, b = (problem_means(each["tasks"][task]["per_problem"]) for each in (ours, theirs))
+        own, other = (each.get("truths", {}).get(task, {}) for each in (ours, theirs))
+        a = {
+            problem: mean
+            for problem, mean in a.items()
+            if problem not in own or other.get(problem) in (None, own[problem])
+        }
         if shared := sorted(a.keys() & b.keys()):
             means = {"score": fmean(a[each] for each in shared), "against": fmean(b[each] for each in shared)}
             tasks[task] = means | dataclasses.asdict(paired_difference(a, b))

@@ -1,6 +1,5 @@
 """Scoring responses that were saved elsewhere."""
 
-import dataclasses
 import functools
 import math
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opd.shared.errors import BadInput, choose, same_name
+from opd.shared.files import digest
 from opd.shared.spec.recipe import Recipe
 from opd.shared.tasks.problems import Problem, Source, generator_name
 from opd.shared.tasks.scorer import THINK_END, score, with_thinking
@@ -18,6 +18,11 @@ from opd.tools.evaluation.json_rows import json_rows
 from opd.tools.evaluation.scores import FORMAT_VERSION, TaskScores
 
 _FIELDS = "A row has task, problem_id, answer (the truth) and response, or else an error."
+_ENDINGS = {
+    **dict.fromkeys(("error", "abort", "aborted", "failed", "timeout", "cancelled", "pending"), "error"),
+    **dict.fromkeys(("length", "truncated", "max_tokens"), "length"),
+    **dict.fromkeys(("stop", "completed", "finished", "eos", "end_turn", "stop_sequence", "ok", "success"), "stop"),
+}
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 
 
@@ -49,6 +54,18 @@ def _response(row: dict[str, Any]) -> str:
     return with_thinking(thought, response)
 
 
+def _ending(row: dict[str, Any]) -> str | None:
+    """An unknown word is refused: it may be a failure, which must not count as a wrong answer."""
+    found = set()
+    for field in ("status", "finish_reason"):
+        if value := _given(row.get(field)):
+            word = str(value.get("type") if isinstance(value, dict) else value)  # SGLang's own API gives an object
+            if (known := same_name(word, _ENDINGS)) is None:
+                raise BadInput(f"{field} is {word[:60]!r}. Write stop, length or error, or leave it out.")
+            found.add(_ENDINGS[known])
+    return next((each for each in ("error", "length", "stop") if each in found), None)
+
+
 class _Scoring:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -66,10 +83,11 @@ class _Scoring:
 
     def _new_problem(self, task: str, problem_id: str, answer: str | None, row: dict[str, Any]) -> Problem:
         generator = self.recipe.generator(task) if task in self.recipe.tasks else task
-        problem = Problem(task, problem_id, str(row.get("question") or ""), answer, {"source_dataset": generator})
-        if isinstance(row.get("metadata"), dict):
-            return dataclasses.replace(problem, metadata=problem.metadata | row["metadata"])
-        if _accepts_its_truth(problem):
+        given = row["metadata"] if isinstance(row.get("metadata"), dict) else {}
+        problem = Problem(
+            task, problem_id, str(row.get("question") or ""), answer, given | {"source_dataset": generator}
+        )
+        if (given and answer is None) or _accepts_its_truth(problem):
             return problem
         known = self.known(task).get(problem_id)
         if known and known.answer == answer:
@@ -98,8 +116,8 @@ class _Scoring:
             raise BadInput(f"this is not a JSON object. {_FIELDS}")
         task, problem_id = self.task(_text(row, "task")), _text(row, "problem_id")
         tally = self.tallies.setdefault(task, TaskScores(self.recipe.sampling.thinking))
-        status, tokens = _given(row.get("status")) or _given(row.get("finish_reason")), row.get("tokens")
-        if _given(row.get("error")) or status in ("abort", "error"):
+        status, tokens = "error" if _given(row.get("error")) else _ending(row), row.get("tokens")
+        if status == "error":
             tally.add_error(problem_id)
         else:
             length = int(tokens) if isinstance(tokens, int | float) and 0 <= tokens < 2**40 else None
@@ -134,6 +152,9 @@ def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_shar
     tallies = {name: scoring.tallies[name] for name in sorted(scoring.tallies)}
     chosen = [choose("task", task, tallies) for task in tasks] or list(tallies)
     scores = {task: tallies[task].summary(_usual_count(tallies[task]), max_error_share) for task in chosen}
+    truths: dict[str, dict[str, str]] = {task: {} for task in tallies}
+    for (task, problem_id), (problem, _) in sorted(scoring.problems.items()):
+        truths[task][problem_id] = digest(problem.answer)[:8]
     return {
         "format_version": FORMAT_VERSION,
         "name": path.name.encode(errors="replace").decode(),
@@ -141,4 +162,5 @@ def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_shar
         "max_error_share": max_error_share,
         "settings": {"sampling": {"thinking": recipe.sampling.thinking}},
         "tasks": scores,
+        "truths": truths,
     }
