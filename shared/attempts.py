@@ -48,6 +48,8 @@ class Outcome(BaseModel):
     exit_status: int | None = None
     cause: str | None = None
     """A class of `opd diagnose`, where the supervisor or Slurm knows it at first hand."""
+    by_watchdog: bool = False
+    """Then the stacks are dumped, since a cap may have come before a hang's deadline."""
 
 
 @dataclass(frozen=True)

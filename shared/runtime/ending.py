@@ -45,7 +45,9 @@ def conclude(attempt: Attempt, node: int) -> None:
     if node != min(map(int, board.keys("gone"))) or attempt.outcome:
         return
     outcome = first_verdict(board) or outcome
-    if silent and outcome.status == "failed" and outcome.process != "supervisor":
+    silent -= board.keys("leaving")  # a busy file system may only have delayed an answer
+    is_final = outcome.process == "supervisor" or (outcome.by_watchdog and outcome.cause is None)
+    if silent and outcome.status == "failed" and not is_final:
         lost = ",".join(nodes[int(number)].name for number in sorted(silent))
         reason = f"Node {lost} stopped answering. {outcome.reason}"
         outcome = outcome.model_copy(update={"cause": "node_failure", "node": lost, "reason": reason})

@@ -38,8 +38,8 @@ def kernel_root(site: Site) -> Path:
 
 
 class Spawner:
-    def __init__(self, folder: Path, site: Site, allocation: Allocation) -> None:
-        self.folder, self.site, self.allocation = folder, site, allocation
+    def __init__(self, folder: Path, site: Site, allocation: Allocation, has_gpus: bool = True) -> None:
+        self.folder, self.site, self.allocation, self.has_gpus = folder, site, allocation, has_gpus
         self._secret = os.environ.get("OPD_LAUNCH_SECRET") or secrets.token_hex(32)
 
     def _variables(self, process: Process, visible_gpus: list[str]) -> dict[str, str]:
@@ -104,6 +104,16 @@ class Spawner:
             "--container-remap-root",
         ]
 
+    @property
+    def container_variables(self) -> dict[str, str]:
+        """For Enroot. Pyxis drops ENROOT_DATA_PATH, and without these an image would be unpacked under HOME."""
+        return {
+            "XDG_DATA_HOME": str(self.allocation.scratch / "enroot-data"),
+            "XDG_RUNTIME_DIR": str(self.allocation.scratch / "enroot-runtime"),
+            # CUDA_VISIBLE_DEVICES narrows `all`. An image's own `all` would need a driver on a node without GPUs.
+            "NVIDIA_VISIBLE_DEVICES": "all" if self.has_gpus else "void",
+        }
+
     def start(self, process: Process, log: Path, marker: str) -> subprocess.Popen[bytes]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         script, prefix = (
@@ -115,10 +125,7 @@ class Spawner:
         for name in ("no_proxy", "NO_PROXY"):  # the nodes talk to each other directly, whatever proxy the site has
             env[name] = ",".join(filter(None, [env.get(name), "localhost", "127.0.0.1", *self.allocation.hosts]))
         if prefix:
-            env = slurm.step_environment(env)
-            env["NVIDIA_VISIBLE_DEVICES"] = "all"  # Slurm may have set it to `void`; CUDA_VISIBLE_DEVICES narrows it
-            for name in ("DATA", "RUNTIME"):  # by default Enroot unpacks under HOME
-                env.setdefault(f"ENROOT_{name}_PATH", str(self.allocation.scratch / f"enroot-{name.lower()}"))
+            env = slurm.step_environment(env) | self.container_variables
         with log.open("ab") as output:
             return subprocess.Popen(
                 [*prefix, "bash", str(script)],

@@ -58,7 +58,7 @@ class Supervisor:
         self.allocation, self.board = attempt.allocation, ending.board_of(attempt)
         self.own = [process for process in self.plan.processes if process.node == node]
         self.marker = processes.marker_of(attempt, node)
-        self.spawner = Spawner(attempt.path, self.site, self.allocation)
+        self.spawner = Spawner(attempt.path, self.site, self.allocation, has_gpus=attempt.start.gpus > 0)
         self.capture = Capture(attempt.captures, self.site.scrape_interval_s)
         self.children: dict[str, _Child] = {}
         self.reached: set[str] = set()
@@ -105,7 +105,7 @@ class Supervisor:
             verdict = ending.first_verdict(self.board)
             if verdict and verdict.status != "failed":
                 self.capture.finish()
-            if verdict and verdict.cause in ("hang", "nccl_timeout"):
+            if verdict and (verdict.by_watchdog or verdict.cause in ("hang", "nccl_timeout")):
                 stacks.dump_twice(self._processes(), self.attempt.stacks, self.allocation.nodes[self.node].name)
                 self.board.post("dumped", self.node)
                 self.board.wait_for("dumped", self.board.keys("leaving"), _DUMPS_S)  # our end would wake their peers

@@ -9,12 +9,13 @@ from opd.shared.spec.fields import clock
 from opd.shared.spec.spec import Spec
 
 _ZERO_GRADIENTS = 3
+_ENDING_S = 120  # kept back from max_usd, for stack dumps and the teardown
 # A random teacher is about ln(vocabulary) = 12 nats from the student, and published real ones under 0.01.
 _PLAUSIBLE_FIRST_KL = (-0.1, 5.0)
 
 
 def _lost(reason: str, cause: str | None = None) -> Outcome:
-    return Outcome(status="failed", reason=reason, cause=cause)
+    return Outcome(status="failed", reason=reason, cause=cause, by_watchdog=True)
 
 
 @dataclass
@@ -29,13 +30,17 @@ class Watchdog:
     def check(self, now: float, updates: Sequence[Update], all_started: bool) -> Outcome | None:
         if all_started and (self._progress_at is None or len(updates) > self._seen):
             self._seen, self._progress_at = len(updates), now
-        return self._training(updates) or self._money(now) or self._deadline(now, updates)
+        return self._training(updates) or self._money(now, updates) or self._deadline(now, updates)
 
-    def _money(self, now: float) -> Outcome | None:
+    def _money(self, now: float, updates: Sequence[Update]) -> Outcome | None:
         site, elapsed = self.spec.site, now - self.started_at
-        spent = self.spent_before_usd + elapsed * (self.spec.usd_per_hour or 0) / 3600
-        if site.max_usd is not None and spent >= site.max_usd:
-            return _lost(f"The run has cost ${spent:,.2f}, which reaches the site's max_usd. Raise it to go on.")
+        per_second = (self.spec.usd_per_hour or 0) / 3600
+        spent = self.spent_before_usd + elapsed * per_second
+        if site.max_usd is not None and spent + _ENDING_S * per_second >= site.max_usd:
+            advice = (
+                "Raise it to go on." if updates else "No update had finished: read the stack dumps before you raise it."
+            )
+            return _lost(f"The run has cost ${spent:,.2f}, which all but reaches the site's max_usd. {advice}")
         if site.time_limit is not None and elapsed >= site.time_limit:
             return _lost(f"The site's time_limit of {clock(site.time_limit)} was reached.", "time_limit")
         return None

@@ -4,7 +4,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from opd.shared.spec.fields import Count, Duration, Environment, FreeForm, KeyProblem, LocalPath, Strict, local_path
+from opd.shared.spec.fields import (
+    Count,
+    Duration,
+    Environment,
+    FreeForm,
+    KeyProblem,
+    LocalPath,
+    Strict,
+    local_path,
+    without_secrets,
+)
 
 
 def _one_word(value: str) -> str:
@@ -59,7 +69,7 @@ class Runtime(Strict):
     mounts: tuple[LocalPath, ...] = ()
     """Further host folders for the container. The run, the models and the scratch folder are always mounted."""
     env: Environment = Field(default_factory=dict)
-    settings: FreeForm = Field(default_factory=dict)
+    settings: Annotated[FreeForm, AfterValidator(without_secrets)] = Field(default_factory=dict)
     """Raw settings of the framework or engine, passed on as they are."""
 
     @model_validator(mode="after")

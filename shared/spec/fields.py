@@ -79,12 +79,28 @@ def _name(value: Any) -> Any:
 _SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$", re.IGNORECASE)
 
 
+_SECRET_SETTING = re.compile(
+    r"(^|[-_.])((wandb|api)[-_]?key|(hf|hub|auth|access)[-_]token|secret|password)$", re.IGNORECASE
+)
+_NO_SECRETS = "the site is saved with the run, so export secrets in your shell instead"
+
+
+def without_secrets(settings: dict[str, Any], within: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Narrower than for variables, since `input-key` and `eos-token` are settings too."""
+    for name, value in settings.items():
+        if _SECRET_SETTING.search(name) or (name.isupper() and _SECRET.search(name)):
+            raise KeyProblem((*within, name), _NO_SECRETS)
+        if isinstance(value, dict):
+            without_secrets(value, (*within, name))
+    return settings
+
+
 def _plain_variables(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
             raise KeyProblem(name, "this cannot be an environment variable")
         if _SECRET.search(name):
-            raise KeyProblem(name, "the site is saved with the run, so export secrets in your shell instead")
+            raise KeyProblem(name, _NO_SECRETS)
     return env
 
 

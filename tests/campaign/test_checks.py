@@ -1,6 +1,7 @@
 import itertools
 import json
 import math
+import sys
 
 import pytest
 
@@ -51,7 +52,7 @@ def test_paths_that_slurm_would_misread_and_a_disk_that_is_too_small(call, tmp_p
     monkeypatch.setattr(preflight, "_free_bytes", lambda path: 1)
     monkeypatch.setattr("opd.shared.runtime.slurm.refusal", lambda *args: None)
     options = ["--recipe", "mini", "--site", "example", "--set", "student.model=./model", "--out", "100%j"]
-    call("run", "reference", "h100x3", *options).refused("misread '%'", "3 checkpoints need")
+    call("run", "reference", "h100x3", *options).refused("misread '%'", "for 3 checkpoints")
 
 
 @pytest.mark.slow
@@ -62,6 +63,19 @@ def test_a_prompt_without_room_is_refused_before_any_job(call, random_model, mon
     options = ["--recipe", "mini", "--site", "example", *(f"--set={each}" for each in settings)]
     options += [f"--set=tasks.{task}.teacher={random_model}" for task in ("caesar_cipher", "simple_geometry")]
     call("run", "reference", "h100x3", *options, "--set=check_teachers=false").refused("The prompt of", "leaves 2")
+
+
+def test_what_goes_to_one_disk_adds_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(preflight, "_free_bytes", lambda path: 100 * 10**9)
+    (finding,) = preflight._disk_findings([(name, tmp_path / name, 60 * 10**9) for name in ("models", "checkpoints")])
+    assert "needs about 120 GB" in finding
+
+
+def test_an_environment_without_the_framework_is_refused(call, monkeypatch):
+    monkeypatch.setattr("opd.shared.runtime.slurm.refusal", lambda *args: None)
+    monkeypatch.setattr(preflight, "_glimpse", lambda *args: None)
+    places = [f"--set=site.runtimes.{name}.environment={sys.prefix}" for name in ("verl", "vllm")]
+    call("run", "verl", "h100x3", "--site", "example", *places).refused("has no verl", "has no vllm")
 
 
 def test_a_site_must_say_where_the_framework_and_the_benchmarks_engine_are(call, monkeypatch):

@@ -19,7 +19,7 @@ ALLOCATION = Allocation(nodes=[Node(name="n1", address="127.0.0.1", cores=1)], s
 
 
 def test_rendered_scripts_are_as_reviewed_and_pass_shellcheck(call, tmp_path):
-    """After a deliberate change, run with UPDATE_GOLDEN=1 and read the difference."""
+    """After a deliberate change, run with OPD_UPDATE_GOLDEN=1 and read the difference."""
     site = sets(site__slurm="{partition: gpu, cpu_partition: cpu, account: ml, options: {exclude: 'n[1-2]'}}")
     site += sets(site__network_interface="ib0", site__runtimes__reference__image="docker://example/torch:1")
     call("plan", "reference", "h100x3", "--site", "example", "--out", "my run", *site).succeeded()
@@ -30,7 +30,7 @@ def test_rendered_scripts_are_as_reviewed_and_pass_shellcheck(call, tmp_path):
     ):
         text = script.read_text().replace(str(tmp_path), "/work").replace(sys.executable, "python")
         text = text.replace(f"opd-kernels-{os.getuid()}", "opd-kernels-UID")
-        if os.environ.get("UPDATE_GOLDEN"):
+        if os.environ.get("OPD_UPDATE_GOLDEN"):
             (GOLDEN / script.name).write_text(text)
         assert text == (GOLDEN / script.name).read_text()
 
@@ -55,6 +55,12 @@ def test_a_container_is_writable_and_sees_the_run_and_the_scratch_folder():
     assert {"--overlap", "--nodelist=n1", "--container-image=/images/a.sqsh", "--container-writable"} <= set(prefix)
     (mounts,) = (each for each in prefix if each.startswith("--container-mounts="))
     assert {"/my runs/a:/my runs/a", "/tmp/s:/tmp/s", "/data:/data"} <= set(mounts.partition("=")[2].split(","))
+
+
+@pytest.mark.parametrize(("has_gpus", "devices"), [(True, "all"), (False, "void")])
+def test_a_container_unpacks_into_scratch_and_needs_no_driver_in_a_job_without_gpus(has_gpus, devices):
+    found = Spawner(Path("/x"), load_site("example"), ALLOCATION, has_gpus).container_variables
+    assert (found["XDG_DATA_HOME"], found["NVIDIA_VISIBLE_DEVICES"]) == ("/tmp/s/enroot-data", devices)
 
 
 def test_a_site_adds_to_the_plans_python_path(tmp_path):

@@ -7,9 +7,10 @@ import sys
 import psutil
 import pytest
 
-from opd.shared.attempts import attempts_in
+from opd.shared.attempts import Outcome, Start, attempts_in, new_attempt
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.runtime.allocation import scratch_for
+from opd.shared.runtime import ending
+from opd.shared.runtime.allocation import Allocation, Node, scratch_for
 from opd.shared.runtime.lock import locked
 from opd.shared.runtime.plan import Plan, Process
 from opd.shared.runtime.ports import claimed_ports
@@ -176,3 +177,16 @@ def test_a_second_command_is_refused_and_a_copy_of_the_folder_leaves_the_first_a
         before = len(tagged(run))
         with locked(shutil.copytree(run, tmp_path / "copy")):
             assert len(tagged(run)) >= before
+
+
+@pytest.mark.parametrize(("by_watchdog", "cause"), [(True, None), (False, "node_failure")])
+def test_a_silent_node_does_not_turn_the_watchdogs_stop_into_a_resume(tmp_path, monkeypatch, by_watchdog, cause):
+    monkeypatch.setattr(ending, "_ANSWER_S", 0)
+    attempt, nodes = (
+        new_attempt(tmp_path, Start(stage="train")),
+        [Node(name=n, address="127.0.0.1", cores=1) for n in "ab"],
+    )
+    attempt.prepare(Plan(processes=[]), Site(name="test"), Allocation(nodes=nodes, scratch=tmp_path, mounts=[]))
+    ending.announce(attempt, 0, Outcome(status="failed", by_watchdog=by_watchdog))
+    ending.conclude(attempt, 0)
+    assert attempt.outcome.cause == cause

@@ -55,8 +55,8 @@ def test_the_first_reverse_kl_is_judged_only_where_we_could_not_probe(reverse_kl
 
 def test_the_dollar_cap_counts_earlier_attempts():
     dog = watchdog("site.max_usd=247.84", spent_before_usd=100)
-    assert dog.check(3599, [], False) is None
-    assert "max_usd" in dog.check(3601, [], False).reason
+    assert dog.check(3479, [], False) is None
+    assert "max_usd. No update had finished" in dog.check(3481, [], False).reason  # two minutes are kept for the dumps
 
 
 def test_the_time_limit():

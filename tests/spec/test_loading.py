@@ -199,9 +199,18 @@ def test_a_site_lays_prices_over_the_hardware_table():
     assert (gpus["B200"].usd_per_hour, gpus["B200"].peak_tflops, gpus["H100"].usd_per_hour) == (9, 2250, 6.16)
 
 
-def test_a_site_may_hold_no_secret():
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "env.HF_TOKEN=hf_abc",
+        "runtimes.miles.settings={wandb-key: hf_abc}",
+        "runtimes.verl.settings={a: {api_key: hf_abc}}",
+    ],
+)
+def test_a_site_may_hold_no_secret(setting):
+    assert load_site("local", ["site.runtimes.miles.settings={input-key: text, eos_token: x}"]).runtimes
     with pytest.raises(BadInput, match="export secrets") as error:
-        load_site("local", ["site.env.HF_TOKEN=hf_abc"])
+        load_site("local", [f"site.{setting}"])
     assert "hf_abc" not in str(error.value)
 
 

@@ -31,7 +31,7 @@ def _open(spec: Spec, run: RunFolder, lock: Lock, allow_change: bool) -> stages.
 
 
 def _check(spec: Spec, run: RunFolder, members: int) -> None:
-    if spec.layout.hosted or Chain.of(run).is_active():  # the one has checks of its own, and the other has passed
+    if spec.layout.hosted:  # it has checks of its own
         return
     plan = preflight.check(spec, run, members)
     say(f"{spec.framework} on {spec.layout.name}, recipe {spec.recipe.name}, in {run.path}")
@@ -59,13 +59,17 @@ def _run_here(spec: Spec, run: RunFolder, allow_change: bool) -> None:
             raise RunFailed("\n".join([str(error), *(str(each) for each in found if each.cause != "none")])) from None
 
 
+def _attach(spec: Spec, run: RunFolder, is_set: bool) -> None:
+    """Nothing is changed or queued while a run, or any member of its set, has jobs."""
+    if is_set and not sets.siblings(run):
+        raise BadInput("Its set is under way without it. Give the command again once that has ended.")
+    if found := changes(run.read_spec(), spec):
+        listing = "".join(f"  {change}\n" for change in found)
+        raise BadInput(f"{run.path} has jobs in Slurm, with other settings:\n{listing}Stop them with `opd cancel`.")
+    say(f"{run.path} was submitted already, and keeps the site and budget that it had then.")
+
+
 def _prepare_for_slurm(spec: Spec, run: RunFolder, allow_change: bool) -> None:
-    if Chain.of(run).is_active():
-        if found := changes(run.read_spec(), spec):
-            listing = "".join(f"  {change}\n" for change in found)
-            raise BadInput(f"{run.path} has jobs in Slurm, with other settings:\n{listing}Stop them with `opd cancel`.")
-        say(f"{run.path} has jobs in Slurm already. They keep the site that they were submitted with.")
-        return
     with locked(run.path) as lock:
         _open(spec, run, lock, allow_change)
     check_prompts(run, spec)
@@ -76,9 +80,16 @@ def _follow_slurm(runs: list[RunFolder], detach: bool) -> dict[RunFolder, OpdErr
     where = runs[0].path.parent if len(runs) > 1 else runs[0].path
     steering.advance(str(next((run for run in runs if Chain.of(run).state == "running"), runs[0]).path))
     hint = f"The jobs go on without this command. Use `opd status`, `opd logs` or `opd cancel` on {where}"
-    say(hint)
+    chains = {run: Chain.of(run) for run in runs}
+    troubles = {
+        run: f"{chain.message}\nJob {chain.jobs[-1].id} is queued, but nothing follows it. Give the command again."
+        for run, chain in chains.items()
+        if chain.state == "running" and chain.jobs and chain.steering_job is None and chain.message
+    }
+    say("\n".join(troubles.values()) or hint)
     if detach:
-        return {run: RunFailed(chain.message) for run in runs if (chain := Chain.of(run)).state == "failed"}
+        troubles |= {run: chain.message for run, chain in chains.items() if chain.state == "failed"}
+        return {run: RunFailed(message) for run, message in troubles.items()}
     try:
         found = dict(zip(runs, status.follow(runs), strict=True))
     except KeyboardInterrupt:
@@ -93,16 +104,24 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
     """A member that is refused or fails does not stop the others."""
     failures: dict[RunFolder, OpdError] = {}
     folder, is_local = members[0][1].path.parent, members[0][0].layout.is_local
+    is_set = len(members) > 1
+    is_under_way = any(
+        Chain.of(run).is_active() for run in {*sets.members(folder) * is_set, *(run for _, run in members)}
+    )
     for spec, run in members:
         try:
+            if is_under_way:
+                _attach(spec, run, is_set)
+                continue
             _check(spec, run, members=sum(not each.case_study.exists() for _, each in members) or 1)
             if not is_local:
                 _prepare_for_slurm(spec, run, allow_change)
         except OpdError as error:
             failures[run] = error
     accepted = [(spec, run) for spec, run in members if run not in failures]
-    if len(members) > 1 and accepted:
-        sets.write_set(folder, [run for _, run in accepted])
+    if is_set and accepted:
+        if not is_under_way:
+            sets.write_set(folder, [run for _, run in accepted])
         for run, refusal in failures.items():
             say(f"{run.path.name} is left out: {refusal}")
     if is_local:
@@ -113,9 +132,9 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
                 failures[run] = error
     elif accepted:
         failures |= _follow_slurm([run for _, run in accepted], detach)
-    if len(members) > 1 and (is_local or not detach):
+    if is_set and (is_local or not detach):
         sets.compare(folder)
-    if failures and len(members) == 1:
+    if failures and not is_set:
         raise failures[members[0][1]]
     if failures:
         kind = RunFailed if accepted else BadInput

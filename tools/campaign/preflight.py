@@ -5,6 +5,8 @@ import importlib.util
 import os
 import re
 import shutil
+import subprocess
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.plan import Plan
+from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.models import IS_THE_STUDENT, Models, teacher_findings, used_runtimes
@@ -39,6 +42,16 @@ _BAD_PAIRS = [
         "bf16 master weights lose most of a step this small. Keep them in fp32.",
     ),
 ]
+_PACKAGES = {
+    "verl": "verl",
+    "prime-rl": "prime_rl",
+    "vllm": "vllm",
+    "sglang": "sglang",
+    "miles": "sglang",
+    "slime": "sglang",
+}
+"""What each runtime must be able to import. Miles and Slime themselves run from a checkout."""
+_LOOK_UP = "import importlib.util, sys; print('found' if importlib.util.find_spec(sys.argv[1]) else 'absent')"
 _CHECKPOINT_FACTOR = 8  # of the bf16 weights: fp32 masters and two moments, the framework's bf16 copy, and the export
 
 
@@ -134,10 +147,22 @@ def _glimpse(source: str, revision: str | None) -> tuple[str, int] | None:
 
 
 def _free_bytes(path: Path) -> int:
-    return shutil.disk_usage(next(each for each in (path, *path.parents) if os.path.isdir(each))).free  # noqa: PTH112
+    return shutil.disk_usage(path).free
 
 
-def _model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
+def _disk_findings(needs: list[tuple[str, Path, int]]) -> Iterator[str]:
+    """What goes to one file system adds up."""
+    disks = defaultdict(list)
+    for what, path, size in (need for need in needs if need[2]):
+        existing = next(each for each in (path, *path.parents) if os.path.isdir(each))  # noqa: PTH112
+        disks[existing.stat().st_dev].append((f"{what} in {path}", existing, size))
+    for shares in disks.values():
+        if (needed := sum(size for *_, size in shares)) > (free := _free_bytes(shares[0][1])):
+            listing = ", ".join(what for what, *_ in shares)
+            yield f"The disk has {free / 1e9:,.0f} GB free, but needs about {needed / 1e9:,.0f} GB for {listing}."
+
+
+def model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     ready, folders, sizes = Models(run).ready(spec.recipe), {}, {}
@@ -153,13 +178,24 @@ def _model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
     left = [update for update in spec.recipe.checkpoints if update > adapter.resume_point(run)]
     absent = {name for name, folder in folders.items() if not any(Path(folder).glob("*.safetensors"))}
     each_checkpoint = sizes.get("base", 0) * (3 if adapter.runs_on_cpu else _CHECKPOINT_FACTOR)
-    for what, path, needed in (
-        (f"{len(left) * members} checkpoints", run.path, len(left) * members * each_checkpoint),
-        ("the models", Path(HF_HUB_CACHE), sum(sizes[name] for name in absent)),
-        ("fused teachers (cache_dir)", spec.site.cache, sum(sizes[name] for name in absent - {"base"})),
-    ):
-        if needed > (free := _free_bytes(path)):
-            yield f"{path}: {what} need about {needed / 1e9:,.0f} GB, but {free / 1e9:,.0f} GB are free."
+    yield from _disk_findings(
+        [
+            (f"{len(left) * members} checkpoints", run.path, len(left) * members * each_checkpoint),
+            ("the models", Path(HF_HUB_CACHE), sum(sizes[name] for name in absent)),
+            ("fused teachers", spec.site.cache, sum(sizes[name] for name in absent - {"base"})),
+        ]
+    )
+
+
+def _lacks(runtime: Runtime, package: str) -> bool:
+    """Only an environment can be asked from here. One whose Python does not run on this node is passed."""
+    if runtime.environment is None:
+        return False
+    argv = [str(runtime.environment / "bin" / runtime.python), "-c", _LOOK_UP, package]
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(argv, env=os.environ | runtime.env, cwd="/", capture_output=True, timeout=60, check=False)
+        return done.stdout.strip() == b"absent"
+    return False
 
 
 def _runtime_findings(spec: Spec, plan: Plan) -> Iterator[str]:
@@ -169,6 +205,9 @@ def _runtime_findings(spec: Spec, plan: Plan) -> Iterator[str]:
         needed.add(engine)
     for name in sorted(needed - spec.site.runtimes.keys()):
         yield f"runtimes.{name}: the site does not say where it is. Give its image or environment, or {{}} for PATH."
+    for name in sorted(needed & spec.site.runtimes.keys() & _PACKAGES.keys()):
+        if _lacks(runtime := spec.site.runtime(name), _PACKAGES[name]):
+            yield f"runtimes.{name}: {runtime.environment} has no {_PACKAGES[name]} installed."
 
 
 def _slurm_findings(spec: Spec, run: RunFolder, plan: Plan | None) -> Iterator[str]:
@@ -193,7 +232,7 @@ def check(spec: Spec, run: RunFolder, members: int = 1) -> Plan:
         plan = preview(spec, run)
     except BadInput as error:
         findings.append(str(error))
-    checks = [recipe_findings(spec, plan), _path_findings(spec, run), _model_findings(spec, run, members)]
+    checks = [recipe_findings(spec, plan), _path_findings(spec, run), model_findings(spec, run, members)]
     for each in checks + [_slurm_findings(spec, run, plan)] * (not spec.layout.is_local):
         try:
             for finding in each:

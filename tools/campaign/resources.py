@@ -43,13 +43,26 @@ def requests(spec: Spec, run: RunFolder) -> dict[str, Request]:
     return {request.stage: request for request in [*found, Request("report", limit)]}
 
 
+def _to_a_checkpoint_s(spec: Spec, run: RunFolder) -> float:
+    """At the start-up time and pace of the latest attempt that shows them."""
+    adapter = adapter_for(spec.framework)
+    saved = adapter.resume_point(run)
+    left = next((update - saved for update in spec.recipe.checkpoints if update > saved), 0)
+    for attempt in reversed(run.attempts("train")):
+        ends = [each.ended_at for each in adapter.updates(attempt.path) if each.ended_at is not None]
+        if len(ends) > 1:
+            return ends[0] - attempt.start.started_at + (left - 1) * (ends[-1] - ends[0]) / (len(ends) - 1)
+    return 0
+
+
 def within_budget(request: Request, spec: Spec, run: RunFolder) -> Request | None:
     """Slurm's own time limit backs the dollar cap, in case nothing of ours is left to enforce it."""
     per_second = usd(spec, request.nodes * request.gpus, 1)
     if spec.site.max_usd is None or not per_second:
         return request
     left_s = (spec.site.max_usd - (spent_usd(run, spec) or 0)) / per_second
-    is_worth_it = left_s >= min(request.seconds, _SHORTEST_S)
+    useful_s = max(_SHORTEST_S, _to_a_checkpoint_s(spec, run) if request.stage == "train" else 0)
+    is_worth_it = left_s >= min(request.seconds, useful_s)
     return dataclasses.replace(request, seconds=min(request.seconds, left_s)) if is_worth_it else None
 
 

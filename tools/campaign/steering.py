@@ -4,6 +4,7 @@ Every stage's job is followed by a small `afterany` job that calls `advance`.
 """
 
 import dataclasses
+import re
 import time
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from opd.shared.runtime import ending, slurm
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import jobs, sets, stages
+from opd.tools.campaign import jobs, preflight, sets, stages
 from opd.tools.campaign.assets import lacks_assets
 from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, jobs_folder
 from opd.tools.campaign.models import Models
@@ -83,15 +84,35 @@ def _settle(run: RunFolder, ours: StageJob) -> Diagnosis | None:
     )
 
 
+def _got_further(run: RunFolder, spec: Spec, job: StageJob) -> bool:
+    """Whether a job left something that the next one need not do again. A conversion never does."""
+    first = next((each.start for each in run.attempts() if each.start.job_id == job.id), None)
+    if first is None:
+        return False
+    if job.stage == "train":
+        return run.attempts("train")[-1].start.resumed_after < adapter_for(spec.framework).resume_point(run)
+    outputs = [*run.checkpoints.glob("update-*"), *run.benchmarks.glob("*/responses.jsonl")]
+    return any(each.stat().st_size and each.stat().st_mtime > first.started_at for each in outputs)
+
+
 def _refusal_to_resume(run: RunFolder, spec: Spec, chain: Chain, failure: Diagnosis) -> str | None:
     if failure.cause not in _WORTH_RESUMING:
         return ""
     if chain.resumes >= spec.site.slurm.max_resumes:
         return f"It was not resumed, since slurm.max_resumes is {spec.site.slurm.max_resumes}."
-    trained = run.attempts("train")[-1:] if failure.cause == "time_limit" and chain.jobs[-1].stage == "train" else []
-    if any(attempt.start.resumed_after >= adapter_for(spec.framework).resume_point(run) for attempt in trained):
-        return "It was not resumed: it reached no new checkpoint in that time, and would not the next time either."
+    if failure.cause == "time_limit" and chain.jobs[-1].gpus and not _got_further(run, spec, chain.jobs[-1]):
+        saved = "reached no new checkpoint" if chain.jobs[-1].stage == "train" else "saved nothing"
+        return f"It was not resumed: it {saved} in that time, and would not the next time either."
     return None
+
+
+def _suspects(attempt: Attempt, failure: Diagnosis) -> list[str]:
+    """Ray's driver reports the faults of every node, so a node that the evidence names comes first."""
+    if attempt.outcome is None or attempt.outcome.node is None:
+        return []
+    words = set(re.findall(r"[\w.-]*\w", failure.evidence[0])) if attempt.outcome.cause != "node_failure" else set()
+    named = [node.name for node in attempt.allocation.nodes if words & {node.name, node.address}] if words else []
+    return named or [attempt.outcome.node]
 
 
 def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
@@ -109,9 +130,7 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
         chain.resumes += 1
         if failure.cause == "node_failure":
             break_lock(run.path)
-            chain.suspect_nodes += [
-                each.outcome.node for each in run.attempts()[-1:] if each.outcome and each.outcome.node
-            ]
+            chain.suspect_nodes += [name for each in run.attempts()[-1:] for name in _suspects(each, failure)]
         chain.message = f"Resuming after {failure.cause} ({chain.resumes} of {spec.site.slurm.max_resumes})."
     else:
         chain.state, chain.message = "failed", f"The {last.stage} job failed.\n{failure}\n{refusal}".strip()
@@ -122,10 +141,12 @@ def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
     wanted = next((each for each in left if _has_work(each.stage, spec, run)), None)
     if wanted is None:
         chain.state, chain.message = "done", ""
+    elif wanted.stage in ("convert", "train") and (findings := list(preflight.model_findings(spec, run, members=1))):
+        chain.state, chain.message = "failed", "\n".join(findings)  # the hub may have been out of reach at submission
     elif (request := within_budget(wanted, spec, run)) is None:
         chain.state, chain.message = (
             "failed",
-            f"Too little is left of max_usd for the {wanted.stage} job. Raise it to go on.",
+            f"Too little is left of max_usd for the {wanted.stage} job to save anything. Raise it to go on.",
         )
     else:
         gpus, wary = request.nodes * request.gpus, dataclasses.replace(request, exclude=tuple(chain.suspect_nodes))

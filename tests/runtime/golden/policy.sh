@@ -3,6 +3,7 @@
 # shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2089,SC2090  # quoted text is meant as it stands
 set -eu
 echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >'/work/my run/plan/scripts/policy.step'
+unset XDG_DATA_HOME XDG_RUNTIME_DIR  # they were for Enroot
 unset ROCR_VISIBLE_DEVICES  # some Slurm builds set it beside CUDA_VISIBLE_DEVICES, and verl then refuses to start
 export PYTHONUNBUFFERED=1
 export TRITON_CACHE_DIR=/tmp/opd-kernels-UID/16766117/policy/triton
