@@ -1,5 +1,6 @@
 """What is used, and what that costs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -81,17 +82,42 @@ def model_id(spec: Spec) -> str:
     return spec.recipe.hosted.models.get(spec.framework) or listed.id or student
 
 
+def _listed(spec: Spec) -> tuple[str, list[str], Prices]:
+    """What is priced, by which meters, and its list prices."""
+    catalogue, model = _catalogue(spec.framework), model_id(spec)
+    if dedicated := spec.layout.hosted and spec.layout.hosted.dedicated:
+        return dedicated.gpu, ["gpu_hour"], catalogue.gpus.get(same_name(dedicated.gpu, catalogue.gpus) or "", Prices())
+    listed = next((each.prices for name, each in catalogue.models.items() if (each.id or name) == model), Prices())
+    return model, ["prefill", "sample", "train"], listed
+
+
+def below_list(spec: Spec) -> list[str]:
+    """The site's prices apply to every service and model, so they may have been meant for another."""
+    _, meters, listed = _listed(spec)
+    own = spec.site.hosted.prices.model_dump(include=set(meters), exclude_none=True)
+    return [meter for meter, usd in own.items() if usd < (getattr(listed, meter) or 0)]
+
+
+def _other_models(spec: Spec) -> Iterator[str]:
+    """Teachers from the service's catalogue, which have prices of their own."""
+    for task in spec.recipe.teachers:
+        name = spec.recipe.hosted.teacher(task).checkpoint or model_id(spec)
+        is_model = "://" not in name if spec.framework == "tinker" else "/models/" in name
+        if is_model and name != model_id(spec):
+            yield name
+
+
 def rates_for(spec: Spec) -> Rates:
     """A budget cannot be kept without every price, so a missing one is refused."""
-    catalogue, own, model = _catalogue(spec.framework), spec.site.hosted.prices, model_id(spec)
-    if dedicated := spec.layout.hosted and spec.layout.hosted.dedicated:
-        subject, meters = dedicated.gpu, ["gpu_hour"]
-        listed = catalogue.gpus.get(same_name(dedicated.gpu, catalogue.gpus) or "", Prices())
-    else:
-        subject, meters = model, ["prefill", "sample", "train"]
-        listed = next((each.prices for name, each in catalogue.models.items() if (each.id or name) == model), Prices())
+    own, (subject, meters, listed) = spec.site.hosted.prices, _listed(spec)
+    dedicated = "gpu_hour" in meters
     given = own.model_dump(include=set(meters), exclude_none=True)
     prices = listed.model_dump(include=set(meters), exclude_none=True) | given
+    for teacher in () if dedicated or {"prefill", "sample"} <= given.keys() else _other_models(spec):
+        raise BadInput(
+            f"The teacher {teacher} has other prices than the student, and a run has one set. Set "
+            "hosted.prices.prefill and .sample in the site file to the higher of each, in USD per million tokens."
+        )
     if missing := [f"hosted.prices.{meter}" for meter in meters if meter not in prices]:
         unit = "GPU-hour" if dedicated else "million tokens"
         raise BadInput(

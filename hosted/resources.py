@@ -64,3 +64,7 @@ class Resources:
     def update(self, name: str, **changes: Any) -> None:
         with self._editing() as listed:
             listed[:] = [each.model_copy(update=changes) if each.name == name else each for each in listed]
+
+    def reopen(self, resources: list[Resource]) -> None:
+        for each in resources:
+            self.update(each.name, released_at=None)

@@ -36,7 +36,7 @@ def step(types: Any, client: Any, rows: Sequence[Row], adam: Optimizer, lr: floa
     loss = "cross_entropy" if rows[0].sampler_logprobs is None else "importance_sampling"
     backward = client.forward_backward([datum(types, row) for row in rows], loss)
     stepped = client.optim_step(params, **options)  # back to back, or the service would idle between them
-    logprobs = [output["logprobs"].data for output in backward.result().loss_fn_outputs]
+    logprobs = [output["logprobs"].data for output in backward.result().loss_fn_outputs if "logprobs" in output]
     metrics = stepped.result().metrics or {}
     norms = [value for name, value in metrics.items() if name.partition(":")[0].rpartition("/")[2] == "grad_norm"]
     return Stepped(logprobs, norms[0] if norms else None)

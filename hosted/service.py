@@ -52,7 +52,7 @@ class Row:
 @dataclass(frozen=True)
 class Stepped:
     logprobs: list[Sequence[float]]
-    """The trainer's, for each row. They end with those of the response."""
+    """The trainer's, for each row. They end with those of the response. Fireworks may give none for cross-entropy."""
     grad_norm: float | None
 
 

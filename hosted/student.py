@@ -16,7 +16,7 @@ from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.distill.roles import Rollout, Step
 from opd.shared.engines.types import Completion
-from opd.shared.errors import RunFailed
+from opd.shared.errors import OpdError, RunFailed
 from opd.shared.spec.spec import Spec
 
 _PROBE_TOKENS = 256
@@ -45,6 +45,7 @@ class _Student:
     on_step: Callable[[int, Step], None]
 
     def sample(self, prompts: Sequence[list[int]], seed: int) -> list[Completion]:
+        self.trainee.session.calls.check()
         assert self.trainee.sampler
         return [self.trainee.session.sample(self.trainee.sampler, prompt, seed) for prompt in prompts]
 
@@ -65,7 +66,9 @@ class _Student:
         return step
 
     def publish(self, version: int) -> None:
-        self.trainee.publish()
+        """If it fails or is stopped, so is the next sample. Before that, the update is recorded and can be saved."""
+        with contextlib.suppress(OpdError):
+            self.trainee.publish()
 
     def save(self, update: int) -> None:
         self.trainee.save(for_sampling=True)

@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
+from jinja2 import TemplateError
+
 from opd.hosted.checkpoints import Checkpoints
+from opd.hosted.prompts import Prompts
 from opd.hosted.service import Row, Weights
 from opd.hosted.session import Session
 from opd.hosted.student import lora_identity
@@ -79,6 +82,16 @@ class Teacher:
         if settings.sft:
             return settings.sft.epochs * math.ceil(len(self.traces) / settings.sft.batch)
         return settings.rl.max_updates
+
+    def check_traces(self, prompts: Prompts) -> None:
+        """A chat template refuses some roles, and some orders of them."""
+        kinds = {tuple(turn["role"] for turn in each.chat): at for at, each in reversed(list(enumerate(self.traces)))}
+        for at in sorted(kinds.values()):
+            try:
+                prompts.of_messages(self.traces[at].chat)
+            except TemplateError as error:
+                key = f"hosted.teachers.{self.task}.sft.traces"
+                raise BadInput(f"{key}: the student's chat template refuses trace {at + 1}: {error}") from None
 
     def weights(self) -> Weights | None:
         """None until it is trained."""

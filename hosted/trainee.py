@@ -46,11 +46,11 @@ class Trainee:
             self.in_step = True
             stepped = session.calls.run(lambda: self.learner.step(scaled, adam, lr), must_finish=True)
             used(usage)
-        if len(stepped.logprobs) != len(rows):
+        if len(stepped.logprobs) != len(rows) and (stepped.logprobs or rows[0].sampler_logprobs is not None):
             raise RunFailed(f"The trainer answered for {len(stepped.logprobs)} of {len(rows)} responses.")
         logprobs: list[Sequence[float]] = [
             of_response(values, len(row.response), "The trainer")
-            for row, values in zip(rows, stepped.logprobs, strict=True)
+            for row, values in zip(rows, stepped.logprobs, strict=False)
         ]
         self.updates += 1
         self.in_step = False
@@ -58,7 +58,7 @@ class Trainee:
 
     def publish(self) -> Sampler:
         earlier = self.sampler
-        self.sampler = self.session.calls.run(lambda: self.learner.publish(self._name()), must_finish=True)
+        self.sampler = self.session.calls.run(lambda: self.learner.publish(self._name()))
         if earlier:
             earlier.close()
         return self.sampler

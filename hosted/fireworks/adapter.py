@@ -19,6 +19,9 @@ class Fireworks(HostedAdapter):
                 f"Fireworks has its own name for {spec.recipe.student.model}. "
                 "Set hosted.models.fireworks to it, such as accounts/fireworks/models/NAME."
             )
+        for task in spec.recipe.teachers:
+            if (spec.recipe.hosted.teacher(task).checkpoint or "").startswith("tinker://"):
+                raise BadInput(f"hosted.teachers.{task}.checkpoint is on Tinker, and Fireworks cannot load it.")
 
     def deviations(self, spec: Spec) -> Iterator[Deviation]:
         yield from super().deviations(spec)

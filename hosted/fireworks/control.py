@@ -55,6 +55,15 @@ def state_of(access: Access, resource: Resource) -> str:
     return ABSENT
 
 
+def came_late(key: str, resources: Sequence[Resource]) -> list[Resource]:
+    """Those that exist although they were released before they were ever up: the SDK retries a creation for minutes."""
+    found = []
+    for each in (each for each in resources if not each.was_up):
+        with contextlib.suppress(OpdError):
+            found += [each] * (state_of(Access("fireworks", each.url, key), each) not in {ABSENT, *_ENDED})
+    return found
+
+
 def _try_release(key: str, resource: Resource) -> str | None:
     """None once the service says that it is gone, and else why not."""
     access = Access("fireworks", resource.url, key)

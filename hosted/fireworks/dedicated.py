@@ -18,7 +18,7 @@ from opd.hosted.fireworks.clients import new_lora, new_sampler
 from opd.hosted.ledger import read_books
 from opd.hosted.resources import Resource, Resources
 from opd.hosted.service import Context, Ending, Row, Stepped, Weights
-from opd.shared.errors import BadInput, OpdError
+from opd.shared.errors import BadInput, OpdError, RunFailed
 from opd.shared.spec.recipe import Optimizer
 
 _POLL_S = 5
@@ -38,6 +38,7 @@ class Dedicated:
         self.watchdog: subprocess.Popen[bytes] | None = None
         self.client: Any = None
         self.serves_base = True
+        self.saved: set[str] = set()
 
     def open(self) -> None:
         context = self.context
@@ -49,6 +50,7 @@ class Dedicated:
         # The client stops a whole margin before the budget, and the watchdog a quarter of one.
         to_release = sum(each.usd_per_hour for each in resources) * self.site.hosted.shutdown_margin / 4 / 3600
         self.watchdog = watchdog.start(context.run, self.hang_s, usd_left - to_release)
+        threading.Thread(target=self._stop_when_unwatched, args=(self.watchdog,), daemon=True).start()
         context.note_session(self.id)
         context.calls.say(f"Creating {' and '.join(map(str, resources))}.")
         done = threading.Event()
@@ -59,6 +61,11 @@ class Dedicated:
             done.set()
         for each in resources:
             self.listed.update(each.name, was_up=True)
+
+    def _stop_when_unwatched(self, process: "subprocess.Popen[bytes]") -> None:
+        process.wait()
+        calls = self.context.calls
+        calls.stop = calls.stop or RunFailed("The watchdog has ended, so the run stops. The same command resumes.")
 
     def _check_shape(self) -> None:
         access, shape = self.context.access, self.shape
@@ -116,15 +123,19 @@ class Dedicated:
                     else:
                         resources = [other for other in resources if other is not each]
 
+    def _local(self, state: str) -> str:
+        """A trainer's own checkpoints go by their bare name: they may not have reached shared storage yet."""
+        return state.removeprefix(f"cross_job://{self.id}/")
+
     def learner(self, seed: int, state: str | None) -> "DedicatedLearner":
         client = new_lora(self.context, self.client, seed)
         if state:
-            client.load_state_with_optimizer(state).result()
+            client.load_state_with_optimizer(self._local(state)).result()
         return DedicatedLearner(self, client)
 
     def scorer(self, weights: Weights) -> "DedicatedLearner":
         client, saved = new_lora(self.context, self.client, seed=0), weights.state or weights.sampler or ""
-        (client.load_adapter if "/models/" in saved else client.load_state)(saved).result()
+        (client.load_adapter if "/models/" in saved else client.load_state)(self._local(saved)).result()
         return DedicatedLearner(self, client)
 
     def sampler(self, weights: Weights | None) -> sdk.SdkSampler:
@@ -168,8 +179,15 @@ class DedicatedLearner:
         return new_sampler(self.service.context, self.service.client, model_path=path)
 
     def save(self, name: str, for_sampling: bool) -> Weights:
-        self.client.save_state(name).result()
-        return Weights(state=self.client.resolve_checkpoint_path(name, source_job_id=self.service.id))
+        """The trainer may store it as `step-N`, and only its reply says so."""
+        stored = str(self.client.save_state(name).result().path).rstrip("/").rpartition("/")[2] or name
+        if stored in self.service.saved:
+            raise RunFailed(
+                f"Fireworks has stored a second checkpoint of this trainer as {stored}, so the first may be lost. "
+                "Train each teacher in a run of its own, and give it as a checkpoint."
+            )
+        self.service.saved.add(stored)
+        return Weights(state=self.client.resolve_checkpoint_path(stored, source_job_id=self.service.id))
 
     def close(self) -> None:
         sdk.tidy(lambda: self.client.unload_model().result(), seconds=2)

@@ -13,12 +13,12 @@ import time
 from pathlib import Path
 
 from opd.hosted.access import key_for
-from opd.hosted.fireworks.control import release
+from opd.hosted.fireworks.control import came_late, release
 from opd.hosted.resources import Resource, Resources, lease_path
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.runtime.plan import python_module
 
-_LATE_CREATION_S = 60
+_LATE_CREATION_S = 600  # the SDK retries a creation for 300 s, and its last request may take a while
 _KEEP_TRYING_S = 7 * 86_400
 
 
@@ -66,6 +66,15 @@ def _watch(run: Path, own: list[Resource], hang_s: float, usd: float) -> str:
     return "The client has ended."
 
 
+def _insist(run: Path, key: str, live: list[Resource]) -> dict[str, str]:
+    listed, deadline = Resources(run), time.monotonic() + _KEEP_TRYING_S
+    while (left := release(key, listed, live, 60)) and time.monotonic() < deadline and run.exists():
+        live = [each for each in _latest(listed, live) if each.name in left and each.released_at is None]
+        for each in live:
+            _log(f"STILL BILLING: {each}. {left[each.name]}")
+    return left
+
+
 def main(run: Path, hang_s: float, usd: float) -> None:
     key, listed = key_for("fireworks"), Resources(run)
     own = listed.live()
@@ -78,14 +87,15 @@ def main(run: Path, hang_s: float, usd: float) -> None:
     own = _latest(listed, own)
     live = [each for each in own if each.released_at is None]
     _log(f"{reason} Left to release: {', '.join(map(str, live)) or 'nothing'}.")
-    deadline = time.monotonic() + _KEEP_TRYING_S
-    while (left := release(key, listed, live, 60)) and time.monotonic() < deadline and run.exists():
-        live = [each for each in _latest(listed, live) if each.name in left and each.released_at is None]
-        for each in live:
-            _log(f"STILL BILLING: {each}. {left[each.name]}")
-    if unsure := [each for each in own if not each.was_up]:  # a request to create them may still have been under way
-        time.sleep(_LATE_CREATION_S)
-        left |= release(key, Resources(run), unsure, _LATE_CREATION_S)
+    left = _insist(run, key, live)
+    deadline = time.monotonic() + _LATE_CREATION_S
+    while not all(each.was_up for each in own) and time.monotonic() < deadline and run.exists():
+        time.sleep(5)
+        if late := came_late(key, own):
+            _log(f"Created after the release: {', '.join(map(str, late))}.")
+            with contextlib.suppress(OSError, BadInput):
+                listed.reopen(late)
+            left |= _insist(run, key, late)
     _log(f"Gave up on {', '.join(left)}." if left else "Everything is released.")
 
 

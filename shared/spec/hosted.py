@@ -33,6 +33,14 @@ class Rl(Strict):
     samples_per_prompt: Annotated[int, Field(ge=2, le=1024)] = 8
     lr: Positive = 1e-5
 
+    @model_validator(mode="after")
+    def _can_finish(self) -> Self:
+        if self.window > self.max_updates:
+            raise KeyProblem(
+                "window", f"the target is judged on this many batches, but max_updates is {self.max_updates}"
+            )
+        return self
+
 
 class HostedTeacher(Strict):
     """The first of these that is given wins, so a recipe can replace the teacher of the one that it extends."""

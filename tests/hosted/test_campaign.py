@@ -142,6 +142,16 @@ def test_a_teacher_is_trained_by_sft_and_then_teaches(hosted, miniature, tmp_pat
     campaign.run(**settings, updates=1, tasks__simple_geometry__train="false").refused("other traces")
 
 
+def test_sft_needs_no_log_probabilities_in_the_reply(hosted, miniature, tmp_path):
+    campaign, key = hosted("fireworks"), "hosted__teachers__caesar_cipher"
+    campaign.service.gives_sft_logprobs = False
+    traces = traces_of(miniature, "caesar_cipher", tmp_path / "traces.jsonl", 8)
+    campaign.run(
+        **{f"{key}__checkpoint": None, f"{key}__sft": f"{{traces: '{traces}', batch: 4}}"}, updates=1
+    ).succeeded()
+    assert campaign.state("teacher-caesar_cipher")["steps"] == 2
+
+
 def test_an_rl_teacher_trains_until_it_reaches_its_target(hosted):
     campaign, key = hosted("tinker"), "hosted__teachers__caesar_cipher"
 
@@ -150,12 +160,12 @@ def test_an_rl_teacher_trains_until_it_reaches_its_target(hosted):
         settings = {f"{key}__checkpoint": None, f"{key}__rl": rl, "tasks__simple_geometry__train": "false"}
         return campaign.run(allow_change=True, updates=1, **settings)
 
-    short = run(target=0.99, max_updates=2)
+    short = run(target=0.99, max_updates=3)
     assert short.status == 1
     assert "short of 0.99. Raise hosted.teachers.caesar_cipher.rl.max_updates" in short.err
     assert not campaign.saved()
 
-    assert "resumes after update 2" in run(target=0.3, max_updates=60).succeeded().out
+    assert "resumes after update 3" in run(target=0.3, max_updates=60).succeeded().out
     logs = sorted(campaign.path.glob("attempts/*-teacher/teacher.jsonl"))
     scores = [json.loads(line)["score"] for log in logs for line in log.read_text().splitlines()]
     means = [sum(scores[end - 3 : end]) / 3 for end in range(3, len(scores) + 1)]

@@ -12,6 +12,7 @@ from opd.hosted.fireworks import watchdog
 from opd.hosted.resources import Resource, Resources
 from opd.shared.errors import RunFailed
 from opd.tools.campaign.hosted import cancel_hosted, spent_usd
+from opd.tools.campaign.hosted.control import release_leftovers
 from support.commands import TAG, background, tagged, wait_for
 from support.hosted.server import Fault
 
@@ -171,3 +172,30 @@ def test_a_trainer_that_never_leaves_the_queue_is_released_and_gets_no_deploymen
 def test_a_shape_with_other_gpus_than_are_priced_is_refused(campaign):
     campaign.run(layout__hosted__dedicated__trainer_gpus=2).refused("4 x NVIDIA_B200_180GB", "prices 2 x B200")
     assert not campaign.service.count("POST")
+
+
+@pytest.mark.parametrize("how", ["the terminal closes", "the watchdog dies"])
+def test_the_client_saves_and_releases_when(campaign, tmp_path, how):
+    with background(campaign.argv(**LONG), tmp_path) as client:
+        training(campaign, client)
+        client.send_signal(signal.SIGHUP) if how == "the terminal closes" else watchdogs(tmp_path)[0].kill()
+        assert client.wait(60) == 1
+        assert not campaign.service.resources
+    assert campaign.saved()[-1]["update"] == campaign.state()["steps"] == len(campaign.updates())
+
+
+@pytest.mark.parametrize("by", ["the watchdog", "opd cancel"])
+def test_a_deployment_that_appears_after_its_release_is_released_again(campaign, by):
+    name, listed = "accounts/test/deployments/late", Resources(campaign.path)
+    campaign.path.mkdir()
+    never_up = {"gpus": 2, "usd_per_hour": 1, "billing_since": time.time()}
+    listed.add([Resource(kind="deployment", name=name, url=campaign.service.url, **never_up)])
+    process = watchdog.start(campaign.path, hang_s=3600, usd=100)
+    process.stdin.close()
+    wait_for(lambda: not listed.live())
+    if by == "opd cancel":
+        process.kill()
+    campaign.service.resources[name] = {"state": "READY"}
+    if by == "opd cancel":
+        release_leftovers(campaign.folder, 5)
+    wait_for(lambda: not campaign.service.resources and not listed.live())

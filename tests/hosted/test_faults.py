@@ -97,3 +97,25 @@ def test_the_budget_stops_a_run_in_the_middle_of_an_update(hosted, target, lag):
     campaign.run(**settings, site__max_usd=5).succeeded()
     assert [update.update for update in campaign.updates()] == list(range(1, 13))
     assert len(campaign.service.adam) == campaign.state()["steps"] == 12
+
+
+@pytest.mark.parametrize(
+    "fault", [Fault("save_weights_for_sampler", 400, skip=3), Fault(SAMPLING, 429, skip=24)], ids=["publish", "stall"]
+)
+def test_updates_are_saved_when_only_sampling_fails(hosted, fault):
+    campaign = hosted("tinker")
+    campaign.service.faults = [fault]
+    result = campaign.run(updates=9, max_policy_lag=0, check_teachers="false", site__hosted__stall_timeout="5s")
+    assert result.status == 1
+    assert campaign.saved()[-1]["update"] == campaign.state()["steps"] == len(campaign.updates()) == 3
+
+
+def test_a_mistyped_teacher_is_found_before_another_is_trained(hosted):
+    campaign = hosted("fireworks")
+    teachers = {
+        "hosted__teachers__caesar_cipher__checkpoint": None,
+        "hosted__teachers__simple_geometry__checkpoint": "a/b/c",
+    }
+    result = campaign.run(**teachers)
+    assert (result.status, campaign.service.adam) == (1, [])
+    assert "Trying hosted.teachers.simple_geometry.checkpoint" in result.out

@@ -11,11 +11,12 @@ from opd.hosted.checkpoints import Checkpoint
 from opd.hosted.prompts import Prompts
 from opd.hosted.service import Weights
 from opd.hosted.session import of_response
-from opd.hosted.teachers import advantages
+from opd.hosted.teachers import Teacher, advantages
 from opd.hosted.traces import Trace, read_traces, to_row
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.models.tokens import load_tokenizer
-from opd.shared.spec.loader import load_recipe
+from opd.shared.run_folder import RunFolder
+from opd.shared.spec.loader import load_recipe, load_spec
 from support.commands import sets
 from support.servers import scripted
 
@@ -63,6 +64,8 @@ def test_a_plan_needs_no_key_budget_or_sdk(call, tmp_path, monkeypatch, service,
         (["tinker", "serverless", "--set=hosted.teachers.caesar_cipher.rl.target=70"], "rl.target"),
         (["tinker", "serverless", "--set=hosted.teachers.caesar_cipher=tinker://a/weights/b"], "sampler_weights"),
         (["tinker", "serverless", "--set=hosted.teachers.caesar_cipher.sft.traces=none.jsonl"], "there is no file"),
+        (["tinker", "serverless", "--set=hosted.teachers.caesar_cipher.rl.window=300"], "max_updates is 200"),
+        (["fireworks", "dedicated", "--set=hosted.teachers.caesar_cipher=tinker://a/b"], "Fireworks cannot load"),
         (["tinker", "serverless", "--set=site.hosted.checkpoint_ttl=10m"], "between 1h and 365d"),
         (["tinker", "serverless", "--set=site.hosted.tinker_url=https://me:secret@127.0.0.1"], "no password"),
     ],
@@ -146,6 +149,18 @@ def test_what_is_not_a_trace(tmp_path, text, words):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_trace_that_the_chat_template_refuses_is_found_beforehand(random_model, tmp_path):
+    answer = {"role": "assistant", "content": "A"}
+    rows = [{"messages": [USER | {"role": role}, answer]} for role in ("user", "human", "human")]
+    (tmp_path / "t").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    spec = load_spec("tinker", "serverless", settings=[f"hosted.teachers.caesar_cipher.sft.traces={tmp_path}/t"])
+    prompts = Prompts(spec.recipe, load_tokenizer(random_model))
+    prompts.tokenizer.chat_template = "{{ raise_exception('No role') if messages[-1].role == 'human' else 'a' }}"
+    with pytest.raises(BadInput, match="refuses trace 2: No role"):
+        Teacher(spec, RunFolder(tmp_path), "caesar_cipher").check_traces(prompts)
+
+
 def test_a_trace_opens_its_thought_once_and_is_never_cut(random_model):
     prompts = Prompts(load_recipe("mini"), load_tokenizer(random_model))
     trace = Trace([USER], "<think>1</think>2")

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from opd.hosted.billing import Charge, Statement, total, windows
 from opd.hosted.estimate import estimate
 from opd.hosted.ledger import BudgetReached, Ledger, read_books
-from opd.hosted.prices import Rates, Usage, rates_for
+from opd.hosted.prices import Rates, Usage, below_list, rates_for
 from opd.shared.errors import BadInput
+from opd.shared.spec.hosted import SERVICES
 from opd.shared.spec.loader import load_spec
 from opd.tools.campaign.hosted.reconcile import reconcile
 
@@ -39,6 +40,15 @@ def test_gpu_time_is_priced_by_the_hour_and_has_no_ceiling():
     student = lines("fireworks", "dedicated", "layout.hosted.dedicated.replicas=2")["student"]
     assert student.expected_usd == pytest.approx(20 * 128 * 8200 / 7000 / 3600 * 8 * 13)
     assert student.ceiling_usd is None
+
+
+def test_a_catalogue_teacher_needs_prices_and_a_price_below_the_list_is_named():
+    big = "hosted.teachers.caesar_cipher=Qwen/Larger"
+    with pytest.raises(BadInput, match="Qwen/Larger has other prices"):
+        lines("tinker", "serverless", big)
+    assert lines("tinker", "serverless", big, "site.hosted.prices={prefill: 2, sample: 5}")
+    tinkers = ["site.hosted.prices.train=1.177"]
+    assert [below_list(load_spec(name, "serverless", settings=tinkers)) for name in SERVICES] == [[], ["train"]]
 
 
 def test_a_price_is_never_guessed():

@@ -11,6 +11,8 @@ _RESOURCE = r"/v1/(accounts/test/(?:rlorTrainerJobs|deployments)/[\w-]+)$"
 class Fireworks(Service):
     name, key = "fireworks", "fw_only_for_tests_4b8a2f"
     trainer_state = "JOB_STATE_RUNNING"
+    gives_sft_logprobs = True
+    """The SDK says that they may be left out."""
 
     def __init__(self, backend):
         super().__init__(backend)
@@ -21,7 +23,7 @@ class Fireworks(Service):
 
     def checkpoint_path(self, model_id, name, for_sampler):
         if job := self.jobs[model_id]:
-            return name if for_sampler else f"cross_job://{job}/{name}"
+            return name if for_sampler else f"cross_job://{job}/step-{next(self.ids)}"  # the SDK says it may rename
         return f"test/{model_id.partition(':')[0]}/{name}"
 
     @route(r"GET /v1/accounts$")
@@ -55,10 +57,10 @@ class Fireworks(Service):
 
     @route(r"/api/v1/load_weights$")
     def load_weights(self, request):
-        body = request.body
-        return self.once(
-            body["model_id"], body["seq_id"], lambda lora: self.load(lora, body["path"], body["optimizer"])
-        )
+        body, job = request.body, self.jobs[request.body["model_id"]]
+        assert not body["path"].startswith(f"cross_job://{job}/")  # which may miss what is still on the trainer
+        path = body["path"] if "/" in body["path"] else f"cross_job://{job}/{body['path']}"
+        return self.once(body["model_id"], body["seq_id"], lambda lora: self.load(lora, path, body["optimizer"]))
 
     @route(r"/api/v1/load_adapter$")
     def load_adapter(self, request):
@@ -85,6 +87,8 @@ class Fireworks(Service):
         def work(lora):
             rows = self.forward(lora, data, asked["loss_fn"], backward=kind != "forward")
             outputs = [{"logprobs": {"data": row, "dtype": "float32", "shape": [len(row)]}} for row in rows]
+            if kind != "forward" and asked["loss_fn"] == "cross_entropy" and not self.gives_sft_logprobs:
+                outputs = [{} for _ in rows]
             return {"loss_fn_output_type": "ArrayRecord", "loss_fn_outputs": outputs, "metrics": {}}
 
         return self.once(request.body["model_id"], request.body["seq_id"], work)

@@ -4,13 +4,14 @@ import contextlib
 import os
 import signal
 import socket
+import stat
 from collections.abc import Iterator
 
 import psutil
 
 from opd.hosted.access import key_for
 from opd.hosted.calls import Calls, Stopped
-from opd.hosted.fireworks.control import release, still_billing
+from opd.hosted.fireworks.control import came_late, release, still_billing
 from opd.hosted.ledger import read_books
 from opd.hosted.resources import Resources
 from opd.shared.errors import BadInput
@@ -26,7 +27,7 @@ def spent_usd(run: RunFolder) -> float | None:
 
 @contextlib.contextmanager
 def stopping_gently(calls: Calls) -> Iterator[None]:
-    """A first Ctrl-C or SIGTERM lets a step under way end, so that its state can be saved. A second acts at once."""
+    """A first Ctrl-C, SIGTERM or hang-up lets a step under way end, and its state be saved. A second acts at once."""
     received: list[int] = []
 
     def restore() -> None:
@@ -37,10 +38,15 @@ def stopping_gently(calls: Calls) -> Iterator[None]:
         received.append(number)
         calls.stop = calls.stop or Stopped("It was told to stop.")
         restore()
+        if number == signal.SIGHUP:  # the shell and the kernel each send one, and the terminal takes no more output
+            signal.signal(number, signal.SIG_IGN)
+            for stream in (stream for stream in (1, 2) if stat.S_ISCHR(os.fstat(stream).st_mode)):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         with contextlib.suppress(OSError):
             os.write(2, b"\nSaving state and stopping. Ctrl-C again stops at once.\n")
 
-    usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # nohup ignores it
+    usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, *hang_up)}
     try:
         yield
     except Stopped:
@@ -69,6 +75,9 @@ def _stop_client(run: RunFolder, patience_s: float) -> None:
 
 def release_leftovers(run: RunFolder, patience_s: float) -> None:
     listed = Resources(run.path)
+    if unsure := [each for each in listed.all() if each.released_at and not each.was_up]:
+        with contextlib.suppress(BadInput):  # without a key, they stay as they were last seen
+            listed.reopen(came_late(key_for("fireworks"), unsure))
     if not (live := listed.live()):
         return
     try:

@@ -3,7 +3,7 @@
 from opd.frameworks.registry import adapter_for
 from opd.hosted.adapter import HostedAdapter
 from opd.hosted.estimate import estimate, expected_lengths
-from opd.hosted.prices import Rates, model_id, rates_for, usd_per_hour
+from opd.hosted.prices import Rates, below_list, model_id, rates_for, usd_per_hour
 from opd.shared.adapter import Launch
 from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
@@ -59,6 +59,10 @@ def show_estimate(spec: Spec, rates: Rates) -> float:
         say(
             f"USD per million tokens, as of {rates.as_of}: prefill {rates.prefill:g}, sample {rates.sample:g}, "
             f"train {rates.train:g}. Storage is not counted."
+        )
+    if meters := below_list(spec):
+        say(
+            f"Warning: the site's price for {', '.join(meters)} is below this service's list price. The budget uses it."
         )
     return sum(line.expected_usd for line in lines)
 

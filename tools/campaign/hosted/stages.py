@@ -97,6 +97,8 @@ class Stages:
         for update in range(1, min(recipe.updates, passes) + 1):
             for problem in self._batches.for_update(update):
                 prompts.of(problem)
+        for teacher in self.teachers:
+            teacher.check_traces(prompts)
         for latest in (saved.latest(STUDENT), *(saved.latest(each.name, each.made_by) for each in self.teachers)):
             if latest:
                 latest.check_alive()
@@ -158,7 +160,19 @@ class Stages:
 
             distil(session, self._batches, teachers, Journal(attempt.path), show)
 
+    def _try(self, session: Session, teacher: Teacher, weights: Weights) -> None:
+        *prompt, last = session.prompts.of(self._batches.problems[teacher.task][0])
+        say(f"Trying hosted.teachers.{teacher.task}.checkpoint.")
+        with contextlib.closing(session.calls.run(lambda: session.service.scorer(weights))) as scorer:
+            session.score(scorer, prompt, [last])
+
     def run(self, session: Session) -> None:
+        if any(
+            teacher.weights() is None for teacher in self.teachers
+        ):  # a typo must not show only after their training
+            for teacher in self.teachers:
+                if checkpoint := self.campaign.spec.recipe.hosted.teacher(teacher.task).checkpoint:
+                    self._try(session, teacher, Weights(sampler=checkpoint))
         self._benchmark(session, "baseline", "base", None)
         teachers = {teacher.task: self._teacher(session, teacher) for teacher in self.teachers}
         if self.campaign.spec.recipe.updates not in self._students():
