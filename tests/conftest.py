@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,6 +14,13 @@ from support.commands import Result, opd
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The daily subset does not even import a file that is slow throughout, since most of those import torch."""
+    if config.option.markexpr == "not slow" and collection_path.match("test_*.py"):
+        return bool(re.search(r"^pytestmark = .*mark\.slow", collection_path.read_text(), re.MULTILINE)) or None
+    return None
 
 
 @pytest.fixture(scope="session")

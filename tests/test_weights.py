@@ -7,6 +7,9 @@ from opd.shared import weights
 from opd.shared.errors import BadInput
 
 
+pytestmark = pytest.mark.slow
+
+
 def moe(seed):
     torch.manual_seed(seed)
     sizes = {

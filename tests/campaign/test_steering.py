@@ -16,6 +16,8 @@ from opd.tools.campaign.chain import Chain, StageJob
 from support.commands import sets
 from support.evidence import add_update
 
+pytestmark = pytest.mark.slow
+
 
 class Queue:
     def __init__(self):

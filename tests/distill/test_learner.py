@@ -11,6 +11,9 @@ from opd.shared.models.loading import load_model
 from opd.shared.spec.recipe import Optimizer
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.mark.parametrize("stale", [False, True])
 def test_the_expected_gradient_is_that_of_the_reverse_kl(stale):
     torch.manual_seed(0)

@@ -9,6 +9,8 @@ from opd.shared.models.loading import load_model, weight_buckets
 from opd.shared.spec.recipe import Sampling
 from support.servers import builtin
 
+
+pytestmark = pytest.mark.slow
 SAMPLING = Sampling(context_tokens=64, response_tokens=8)
 PROMPTS = [[5, 6, 7], [8], [9, 10, 11, 12, 13]]
 

@@ -6,6 +6,8 @@ import transformers
 from opd.shared.models.sampling import Shaping, pick, sample
 from opd.shared.models.scoring import response_logprobs
 
+
+pytestmark = pytest.mark.slow
 SMALL = {"vocab_size": 32, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
 ATTENTION = {"intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
 LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}

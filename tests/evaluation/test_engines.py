@@ -26,6 +26,8 @@ from support.commands import OPD, SAMPLES, background, needs_samples, opd, sets,
 from support.exports import text_only_export
 from support.servers import scripted
 
+
+pytestmark = pytest.mark.slow
 PROBLEM = Problem("simple_geometry", "one", "What is the angle?", "45")
 ROOMY = ["--recipe=mini", "--tasks=caesar_cipher", *sets(sampling__context_tokens=512, data__dev_size=32)]
 
@@ -120,7 +122,6 @@ def test_a_fingerprint_follows_the_weights_and_not_the_path(random_model, tmp_pa
     assert fingerprint(copy) != fingerprint(random_model)
 
 
-@pytest.mark.slow
 def test_a_text_only_export_of_a_vision_language_model_loads(random_model, tmp_path):
     whole, ids = text_only_export(tmp_path, load_tokenizer(random_model)), torch.tensor([[5, 6, 7, 8]])
     torch.testing.assert_close(load_model(tmp_path, torch.device("cpu"))(ids).logits, whole(ids).logits)
@@ -135,7 +136,6 @@ def roomy_model(random_model, tmp_path):
     return folder
 
 
-@pytest.mark.slow
 def test_one_of_two_engines_is_killed_and_the_other_finishes(roomy_model, tmp_path):
     options = [*ROOMY, "--gpus=2", "--engine=builtin", *sets(site__benchmark__in_flight=16)]
     responses = tmp_path / "out" / "responses.jsonl"
@@ -152,7 +152,6 @@ def test_one_of_two_engines_is_killed_and_the_other_finishes(roomy_model, tmp_pa
     assert len({(row["problem_id"], row["sample"]) for row in rows}) == 256
 
 
-@pytest.mark.slow
 def test_every_model_of_a_run_on_another_split(mini_run, tmp_path):
     options = ["--split=heldout", "--samples=1", "--tasks=caesar_cipher"]
     opd("benchmark", mini_run, *options).refused("--out")
@@ -164,7 +163,6 @@ def test_every_model_of_a_run_on_another_split(mini_run, tmp_path):
     assert "6 of 6 are done" in opd("benchmark", mini_run).succeeded().out
 
 
-@pytest.mark.slow
 def test_as_a_slurm_job(cluster, roomy_model, tmp_path):
     (tmp_path / "site.yaml").write_text("slurm: {partition: gpu}\nbenchmark: {gpus: 1}\n")
     options = [*ROOMY, "--samples=1", "--gpu-type=H100", "--out", tmp_path / "a b"]

@@ -19,6 +19,8 @@ from support import launching
 from support.commands import background, tagged, wait_for
 from support.launching import run_plan
 
+pytestmark = pytest.mark.slow
+
 
 def shell(name, script, *args, **fields):
     return Process(name=name, role="test", argv=["bash", "-c", script, "-", *args], **fields)
@@ -82,7 +84,6 @@ def test_logs_in_the_scratch_folder_outlive_a_failure(tmp_path, status):
     assert not scratch.exists()
 
 
-@pytest.mark.slow
 def test_nccls_flight_recorder_brings_two_stack_dumps_and_the_end(tmp_path):
     script = """
 import os, time
