@@ -6,7 +6,6 @@ from safetensors.torch import load_file, save_file
 from opd.shared import weights
 from opd.shared.errors import BadInput
 
-
 pytestmark = pytest.mark.slow
 
 

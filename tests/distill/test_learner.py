@@ -10,7 +10,6 @@ from opd.shared.errors import RunFailed
 from opd.shared.models.loading import load_model
 from opd.shared.spec.recipe import Optimizer
 
-
 pytestmark = pytest.mark.slow
 
 

@@ -9,7 +9,6 @@ from opd.shared.models.loading import load_model, weight_buckets
 from opd.shared.spec.recipe import Sampling
 from support.servers import builtin
 
-
 pytestmark = pytest.mark.slow
 SAMPLING = Sampling(context_tokens=64, response_tokens=8)
 PROMPTS = [[5, 6, 7], [8], [9, 10, 11, 12, 13]]

@@ -6,7 +6,6 @@ import transformers
 from opd.shared.models.sampling import Shaping, pick, sample
 from opd.shared.models.scoring import response_logprobs
 
-
 pytestmark = pytest.mark.slow
 SMALL = {"vocab_size": 32, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
 ATTENTION = {"intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}

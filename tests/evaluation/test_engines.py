@@ -26,7 +26,6 @@ from support.commands import OPD, SAMPLES, background, needs_samples, opd, sets,
 from support.exports import text_only_export
 from support.servers import scripted
 
-
 pytestmark = pytest.mark.slow
 PROBLEM = Problem("simple_geometry", "one", "What is the angle?", "45")
 ROOMY = ["--recipe=mini", "--tasks=caesar_cipher", *sets(sampling__context_tokens=512, data__dev_size=32)]
