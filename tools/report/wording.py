@@ -62,7 +62,7 @@ def answers(study: dict[str, Any]) -> Iterator[str]:
         yield f"{summary['filtered_ratio']:.0%} of the finished samples were dropped as stale."
     for task, target in summary["targets"].items():
         if target["update"] is None:
-            yield f"{task}: no checkpoint with a whole benchmark reached {target['score']:.3g}."
+            yield f"{task}: no fully benchmarked checkpoint reached {target['score']:.3g}."
         else:
             took = amount(target["usd"], target["seconds"])
             yield f"{task}: reached {target['score']:.3g} by update {target['update']} ({took})."
