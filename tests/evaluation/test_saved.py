@@ -192,3 +192,7 @@ def test_other_engines_words_for_how_a_response_ended(rescore, words):
 def test_one_id_with_another_truth_is_another_problem(rescore):
     rescore(CLEAN, out="first").succeeded()
     rescore(lines(each | {"answer": "7"} for each in ROWS), "--against", "first").refused("share no problem")
+
+
+def test_a_length_may_be_text(rescore):
+    assert rescore(lines(row(0, True, tokens=each) for each in ("10", 20.0, 30))).tasks[TASK]["generated_tokens"] == 60

@@ -120,7 +120,8 @@ class _Scoring:
         if status == "error":
             tally.add_error(problem_id)
         else:
-            length = int(tokens) if isinstance(tokens, int | float) and 0 <= tokens < 2**40 else None
+            counted = re.fullmatch(r"(\d{1,12})(?:\.0*)?", str(tokens).strip())
+            length = int(counted[1]) if counted else None
             tally.add(self._problem(task, problem_id, row, line), _response(row), status, length)
 
 
