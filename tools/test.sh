@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # test.sh [quick] [options of pytest]: installs what is needed, then runs the linters and the tests.
-# `quick` runs only the tests that start no model.
+# `quick` runs only the tests that start no model and no supervisor.
 set -euo pipefail
 
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.."
+unset PYTHONDONTWRITEBYTECODE # the tests start Python many hundred times
 tools/install.sh reference tinker fireworks dev
 export PATH=$PWD/.venv/bin:$PATH
 

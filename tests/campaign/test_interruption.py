@@ -15,7 +15,7 @@ SHORT = sets(updates=60, checkpoint_every=20, max_policy_lag=0)
 def test_a_run_stopped_at_every_stage_ends_with_the_weights_of_one_that_never_was(tmp_path):
     run, straight = tmp_path / "stopped", tmp_path / "straight"
     command = ["run", "reference", "local", *SHORT, "--out"]
-    opd(*command, straight).succeeded()
+    opd(*command, straight, *sets(benchmark__enabled="false")).succeeded()
     stops = [
         ("data/manifest.json", signal.SIGKILL),
         ("attempts/*-assets/logs/assets.log", signal.SIGINT),

@@ -123,11 +123,14 @@ def test_a_checkpoint_scores_the_same_when_benchmarked_alone(mini_run, tmp_path)
 
 def test_a_task_and_its_teacher_are_added_in_yaml_alone(tmp_path):
     (tmp_path / "sums.yaml").write_text(
-        "extends: mini\nupdates: 40\ntasks:\n  caesar_cipher: false\n  simple_geometry: false\n  chain_sum:\n"
+        "extends: mini\nupdates: 3\ntasks:\n  caesar_cipher: false\n  simple_geometry: false\n  chain_sum:\n"
         "    options: {min_terms: 2, max_terms: 2, min_digits: 1, max_digits: 1}\n    teacher: miniature:chain_sum\n"
     )
-    rows = case_study(campaign(tmp_path / "run", "--recipe", tmp_path / "sums.yaml"))["updates"]
-    assert rows[-1]["train_score"]["chain_sum"] > rows[0]["train_score"]["chain_sum"]
+    study = case_study(campaign(tmp_path / "run", "--recipe", tmp_path / "sums.yaml"))
+    assert [list(row["train_score"]) for row in study["updates"]] == [["chain_sum"]] * 3
+    assert all(row["reverse_kl"] > 0.05 and row["grad_norm"] > 0 for row in study["updates"])
+    base, teacher = (study["summary"]["benchmarks"][model]["chain_sum"] for model in ("base", "teacher-chain_sum"))
+    assert teacher["avg@8"] > base["ci95"][1]
 
 
 @pytest.mark.hub
