@@ -79,8 +79,10 @@ class Calls:
         while not wait([future], timeout=0.5).done:
             since, limit = (began, timeout_s) if timeout_s else (max(began, self.progress_at), self.stall_timeout_s)
             if time.monotonic() - since > limit:
-                self.stop = self.stop or self._stalled(since, limit)  # the trainer may still be able to save
-                self.failure = self.failure or (self._stalled(since, limit) if must_finish else None)
+                stalled = self._stalled(since, limit)
+                self.stop = self.stop or stalled
+                if must_finish:  # otherwise the trainer may still be able to save
+                    self.failure = self.failure or stalled
             self.check(must_finish)
         error = future.exception()
         if error is None:

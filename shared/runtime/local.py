@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opd.shared.attempts import Attempt
-from opd.shared.files import log_tail
 from opd.shared.runtime import guard, slurm
 from opd.shared.runtime.allocation import HOST, Allocation, Node, node_name, scratch_for, usable_cores
 from opd.shared.runtime.guard import Running
@@ -13,7 +12,7 @@ from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.site import Site
 
-__all__ = ["HOST", "Running", "allocation_for", "launched", "log_tail"]
+__all__ = ["HOST", "Running", "allocation_for", "launched"]
 
 
 def _mounts(owner: Path, plan: Plan, models: Iterable[str]) -> list[Path]:

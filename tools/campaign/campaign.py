@@ -120,9 +120,9 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
             failures[run] = error
     accepted = [(spec, run) for spec, run in members if run not in failures]
     if is_set and accepted:
-        if (budget := accepted[0][0].site.max_usd) and not is_under_way:
-            say(f"The budget applies to each of {len(accepted)} runs: up to ${budget * len(accepted):,.2f} in all.")
         if not is_under_way:
+            if budget := accepted[0][0].site.max_usd:
+                say(f"The budget applies to each of {len(accepted)} runs: up to ${budget * len(accepted):,.2f} in all.")
             sets.write_set(folder, [run for _, run in accepted])
         for run, refusal in failures.items():
             say(f"{run.path.name} is left out: {refusal}")

@@ -110,8 +110,10 @@ def _suspects(attempt: Attempt, failure: Diagnosis) -> list[str]:
     """Ray's driver reports the faults of every node, so a node that the evidence names comes first."""
     if attempt.outcome is None or attempt.outcome.node is None:
         return []
-    words = set(re.findall(r"[\w.-]*\w", failure.evidence[0])) if attempt.outcome.cause != "node_failure" else set()
-    named = [node.name for node in attempt.allocation.nodes if words & {node.name, node.address}] if words else []
+    if attempt.outcome.cause == "node_failure":  # known at first hand
+        return [attempt.outcome.node]
+    words = set(re.findall(r"[\w.-]*\w", failure.evidence[0]))
+    named = [node.name for node in attempt.allocation.nodes if words & {node.name, node.address}]
     return named or [attempt.outcome.node]
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from opd.hosted.calls import Stopped
 from opd.hosted.checkpoints import STUDENT, Checkpoints
@@ -160,19 +160,19 @@ class Stages:
 
             distil(session, self._batches, teachers, Journal(attempt.path), show)
 
-    def _try(self, session: Session, teacher: Teacher, weights: Weights) -> None:
-        *prompt, last = session.prompts.of(self._batches.problems[teacher.task][0])
-        say(f"Trying hosted.teachers.{teacher.task}.checkpoint.")
-        with contextlib.closing(session.calls.run(lambda: session.service.scorer(weights))) as scorer:
-            session.score(scorer, prompt, [last])
+    def _try_checkpoints(self, session: Session) -> None:
+        """A mistyped one must not show only after the other teachers' training."""
+        for teacher in self.teachers:
+            if checkpoint := self.campaign.spec.recipe.hosted.teacher(teacher.task).checkpoint:
+                *prompt, last = session.prompts.of(self._batches.problems[teacher.task][0])
+                say(f"Trying hosted.teachers.{teacher.task}.checkpoint.")
+                scorer = session.calls.run(partial(session.service.scorer, Weights(sampler=checkpoint)))
+                with contextlib.closing(scorer):
+                    session.score(scorer, prompt, [last])
 
     def run(self, session: Session) -> None:
-        if any(
-            teacher.weights() is None for teacher in self.teachers
-        ):  # a typo must not show only after their training
-            for teacher in self.teachers:
-                if checkpoint := self.campaign.spec.recipe.hosted.teacher(teacher.task).checkpoint:
-                    self._try(session, teacher, Weights(sampler=checkpoint))
+        if any(teacher.weights() is None for teacher in self.teachers):
+            self._try_checkpoints(session)
         self._benchmark(session, "baseline", "base", None)
         teachers = {teacher.task: self._teacher(session, teacher) for teacher in self.teachers}
         if self.campaign.spec.recipe.updates not in self._students():
