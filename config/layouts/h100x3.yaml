@@ -13,3 +13,10 @@ trainer:
 policy: {tensor_parallel: 2, memory_fraction: 0.8}
 teacher: {tensor_parallel: 2, memory_fraction: 0.5}  # prompt log-probabilities need the headroom
 in_flight: 160
+frameworks:  # as in each one's published runs. Half an H100 would leave a teacher 7 GiB beside its weights
+  miles: {teacher: {memory_fraction: 0.8}}
+  slime: {teacher: {memory_fraction: 0.8}}
+  verl:  # with 160 in flight and 16,384 tokens a GPU, its published updates took twice as long
+    trainer: {tokens_per_gpu: 32768}
+    teacher: {memory_fraction: 0.8}
+    in_flight: 256

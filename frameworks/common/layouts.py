@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from opd.shared.errors import BadInput
 from opd.shared.spec.layout import Layout
-from opd.shared.spec.loader import CONFIG, load_layout
+from opd.shared.spec.loader import builtin_layouts
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
 
@@ -26,8 +26,7 @@ def require_layout(spec: Spec, obstacle: Obstacle) -> None:
     reason = _why_not(spec.layout, spec.recipe, obstacle)
     if reason is None:
         return
-    built_in = (load_layout(str(path)) for path in sorted((CONFIG / "layouts").glob("*.yaml")))
-    working = [layout for layout in built_in if _why_not(layout, spec.recipe, obstacle) is None]
+    working = [layout for layout in builtin_layouts(spec.framework) if _why_not(layout, spec.recipe, obstacle) is None]
     names = [layout.name for layout in working if layout.gpu == spec.layout.gpu] or [each.name for each in working]
     mend = f"Use layout {' or '.join(names)}." if names else "No built-in layout suits this recipe: write your own."
     raise BadInput(f"{spec.framework} cannot run on {spec.layout.name}. {reason}\n{mend}")

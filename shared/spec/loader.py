@@ -1,7 +1,7 @@
 """Finds config files by name or path, follows `extends`, applies `--set`, and words what is wrong."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from opd.shared.spec.yaml_text import Origin, Text
 
 CONFIG = PACKAGE / "config"
 MAX_PARENTS = 16
+_BY_FRAMEWORK = "frameworks"
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -59,7 +60,8 @@ def _merged(base: Any, over: Any, key: str = "", inheriting: bool = True) -> Any
     }
 
 
-def _inherited(kind: str, path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _layers(kind: str, path: Path, children: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+    """What the file and those that it extends say, the furthest parent first."""
     if path.resolve() in children:
         raise BadInput(f"{path}: extends itself, through {' -> '.join(child.name for child in children)}.")
     if len(children) > MAX_PARENTS:
@@ -67,13 +69,23 @@ def _inherited(kind: str, path: Path, children: tuple[Path, ...] = ()) -> dict[s
     own = {"name": path.stem} | yaml_text.read_mapping(path)
     parent = own.pop("extends", None)
     if parent is None:
-        return own
+        return [own]
     if not isinstance(parent, str):
         raise BadInput(f"{path}: extends takes one name or path.")
-    inherited = _inherited(kind, _find(kind, parent, path), (*children, path.resolve()))
-    # An empty section changes nothing. A teacher is the one section that null takes away.
-    own = {key: value for key, value in own.items() if value is not None or not isinstance(inherited.get(key), dict)}
-    return dict(_merged(inherited, own))
+    return [*_layers(kind, _find(kind, parent, path), (*children, path.resolve())), own]
+
+
+def _stacked(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """An empty section changes nothing. A teacher is the one section that null takes away."""
+    stack: dict[str, Any] = {}
+    for layer in layers:
+        said = {key: value for key, value in layer.items() if value is not None or not isinstance(stack.get(key), dict)}
+        stack = _merged(stack, said)
+    return stack
+
+
+def _inherited(kind: str, path: Path) -> dict[str, Any]:
+    return _stacked(_layers(kind, path))
 
 
 def _override(setting: str) -> tuple[str, dict[str, Any]]:
@@ -137,9 +149,34 @@ def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
     return validated(Recipe, _merged(_inherited("recipe", path), _overrides("recipe", settings)), path)
 
 
-def load_layout(name: str, settings: Sequence[str] = ()) -> Layout:
+def _sections(layer: dict[str, Any], path: Path) -> dict[str, dict[str, Any]]:
+    sections = layer.get(_BY_FRAMEWORK) or {}
+    if not isinstance(sections, dict) or not all(isinstance(each, dict | None) for each in sections.values()):
+        raise BadInput(f"{path}: {_BY_FRAMEWORK}: write a section for each, such as `NAME: {{in_flight: 256}}`.")
+    return {name: section or {} for name, section in sections.items()}
+
+
+def _layer_for(framework: str, layer: dict[str, Any], path: Path) -> dict[str, Any]:
+    own = [section for name, section in _sections(layer, path).items() if same_name(name, [framework])]
+    return _stacked([{key: value for key, value in layer.items() if key != _BY_FRAMEWORK}, *own])
+
+
+def layout_frameworks(name: str, settings: Sequence[str] = ()) -> list[str]:
+    """The names under which a layout has values for one framework alone."""
     path = _find("layout", name)
-    return validated(Layout, _merged(_inherited("layout", path), _overrides("layout", settings)), path)
+    layers = [*_layers("layout", path), _overrides("layout", settings)]
+    return [framework for layer in layers for framework in _sections(layer, path)]
+
+
+def load_layout(name: str, settings: Sequence[str] = (), framework: str = "") -> Layout:
+    """A file's section for `framework` wins over that file's other values, but not over those of a later file."""
+    path = _find("layout", name)
+    files = _stacked(_layer_for(framework, layer, path) for layer in _layers("layout", path))
+    return validated(Layout, _merged(files, _layer_for(framework, _overrides("layout", settings), path)), path)
+
+
+def builtin_layouts(framework: str = "") -> list[Layout]:
+    return [load_layout(name, framework=framework) for name in builtin_names("layout")]
 
 
 def load_site(name: str, settings: Sequence[str] = ()) -> Site:
@@ -164,7 +201,7 @@ def load_spec(
     framework: str, layout: str, recipe: str | None = None, site: str | None = None, settings: Sequence[str] = ()
 ) -> Spec:
     """With no site anywhere, a run on this machine uses `local` and a cluster plan uses `example`."""
-    the_layout = load_layout(layout, settings)
+    the_layout = load_layout(layout, settings, framework)
     the_site = load_site(site or default_site() or ("local" if the_layout.is_local else "example"), settings)
     the_recipe = load_recipe(recipe or the_layout.default_recipe, settings)
     if the_layout.gpu is not None:

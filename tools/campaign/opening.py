@@ -11,11 +11,12 @@ from opd.shared.errors import BadInput
 from opd.shared.files import is_partial, user_path
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import LOCK_FILE
-from opd.shared.spec.loader import CONFIG, default_site, load_spec
+from opd.shared.spec.loader import CONFIG, builtin_layouts, default_site, layout_frameworks, load_layout, load_spec
 from opd.shared.spec.spec import Difference, Spec, differences
 from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import sources
 from opd.tools.campaign import sets
+from opd.tools.report.terminal import say
 
 
 def resolve(
@@ -30,6 +31,11 @@ def resolve(
             "Then pass --site FILE, set OPD_SITE, or save it as config/site.yaml."
         )
     adapter_for(spec.framework)
+    for name in layout_frameworks(layout, settings):
+        try:
+            load_layout(layout, settings, canonical_name(name))
+        except BadInput as error:
+            raise BadInput(f"Layout {spec.layout.name}: frameworks.{name}: {error}") from None
     try:
         for source in sources(spec.recipe):
             source.dataset()
@@ -71,11 +77,29 @@ def resolve_all(
     return [as_smoke(spec) if smoke else spec for spec in specs]
 
 
+def _as_started(spec: Spec, run: RunFolder) -> tuple[Spec, RunFolder]:
+    """A run that began on a built-in layout's general values keeps them, where its framework now has its own."""
+    if not (run.spec_path.exists() and run.attempts()):
+        return spec, run
+    stored = run.read_spec().layout
+    found = changes(spec.model_copy(update={"layout": stored}), spec)
+    tuned = [
+        change
+        for general, own in zip(builtin_layouts(), builtin_layouts(spec.framework), strict=True)
+        for change in differences(general.model_dump(mode="json"), own.model_dump(mode="json"), "layout")
+    ]
+    if found and all(change in tuned for change in found):
+        kept = ", ".join(f"{change.key} = {change.before}" for change in found)
+        say(f"{run.path} keeps the layout that it was started with: {kept}.")
+        return spec.model_copy(update={"layout": stored}), run
+    return spec, run
+
+
 def members_of(specs: list[Spec], seeds: int, out: Path | None) -> list[tuple[Spec, RunFolder]]:
     """One run has `out` to itself. A set's members are folders within it, and its first seed runs first."""
     first = specs[0]
     if len(specs) == seeds == 1:
-        return [(first, folder_for(first, out))]
+        return [_as_started(first, folder_for(first, out))]
     names = "+".join(spec.framework for spec in specs)
     folder = user_path(out or default_folder("set", names, first.layout.name, first.recipe.name))
     sets.check_folder(folder)
@@ -83,7 +107,7 @@ def members_of(specs: list[Spec], seeds: int, out: Path | None) -> list[tuple[Sp
     for seed in range(first.recipe.seed, first.recipe.seed + seeds):
         for spec in specs:
             seeded = spec.model_copy(update={"recipe": spec.recipe.model_copy(update={"seed": seed})})
-            members.append((seeded, folder_for(seeded, folder / f"{spec.framework}-seed{seed}")))
+            members.append(_as_started(seeded, folder_for(seeded, folder / f"{spec.framework}-seed{seed}")))
     return members
 
 

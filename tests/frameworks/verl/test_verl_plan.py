@@ -74,7 +74,7 @@ def test_prompts_sent_ahead_fit_the_lag_and_the_cap(batch, lag, in_flight, group
     [
         ("optimizer.schedule=hold_then_decay", "Use constant"),
         ("tasks.caesar_cipher.teacher={model: null, revision: null, url: 'http://127.0.0.1:9'}", "Give a model"),
-        ("layout.trainer.context_parallel=1", "first long sample.*\nUse layout h100x3"),
+        ("layout.trainer.tokens_per_gpu=8192", "first long sample.*\nUse layout h100x3"),
         ("layout.trainer.context_parallel=3", "must divide"),
         ("layout.nodes=[{trainer_gpus: 8}, {teachers: 2, policy_engines: 2}, {policy_engines: 4}]", "same number"),
     ],
