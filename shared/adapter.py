@@ -64,6 +64,10 @@ class Adapter(ABC):
         """
         raise RunFailed(f"Training ended without a checkpoint of update {update}.")
 
+    def export_gpus(self, spec: Spec) -> int | None:
+        """The GPUs of the plan that `export` will give, known before any checkpoint is. None when it gives no plan."""
+        return None
+
     def endpoints(self, attempt: Path) -> list[Endpoint]:
         """Servers whose addresses the framework chose. Asked every few seconds while it runs."""
         return []

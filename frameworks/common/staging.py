@@ -59,9 +59,19 @@ def in_runtime(spec: Spec, name: str, arguments: Sequence[object], role: str = "
 def version_process(spec: Spec, launch: Launch, pin: str, *, package: str = "", checkout: str = "") -> Process:
     """Prints the version of an installed `package`, or as much of a `checkout`'s commit as the pin has."""
     arguments = ["package", package] if package else ["commit", checkout, len(pin)]
-    return in_runtime(
-        spec, "version", ["-m", hook("common", "version"), *arguments], env=hook_env(launch), pinned_version=pin
-    )
+    command = ["-m", hook("common", "version"), *arguments]
+    return in_runtime(spec, "version", command, env=hook_env(launch), pinned_version=pin, is_check=True)
+
+
+def needs_process(
+    spec: Spec, launch: Launch, env: Mapping[str, str], always: Sequence[str], linear_attention: Sequence[str] = ()
+) -> Process:
+    """Fails unless the runtime has these modules. Each is `MODULE`, or `MODULE:PACKAGE` with a range such as `>=0.24`.
+
+    Those of `linear_attention` are needed only when the student has such layers.
+    """
+    arguments = [launch.models["base"], json.dumps({"always": always, "linear_attention": linear_attention})]
+    return in_runtime(spec, "needs", ["-m", hook("common", "needs"), *arguments], env=dict(env), is_check=True)
 
 
 def check_files(config: Any, expected: Mapping[str, Any]) -> dict[str, str]:
@@ -70,5 +80,9 @@ def check_files(config: Any, expected: Mapping[str, Any]) -> dict[str, str]:
 
 
 def check_process(spec: Spec, launch: Launch, module: str, env: Mapping[str, str], **fields: Any) -> Process:
-    """Runs `module`, which hands the framework's parser to `hooks.check.main`. Whatever is costly waits for it."""
-    return in_runtime(spec, "check", ["-m", module, launch.folder / "check.json"], env=dict(env), **fields)
+    """Runs `module`, which hands the framework's parser to `hooks.check.main`. Whatever is costly waits for it.
+
+    Give `is_check=False` for a parser that cannot run without a GPU.
+    """
+    fields = {"is_check": True, "env": dict(env)} | fields
+    return in_runtime(spec, "check", ["-m", module, launch.folder / "check.json"], **fields)

@@ -41,6 +41,8 @@ class Process(_Data):
     """The task of a teacher server. It is probed at `ready_url`'s host before anything that waits for it starts."""
     pinned_version: str | None = None
     """For a process whose last line of output is a framework's version: any other is recorded as a deviation."""
+    is_check: bool = False
+    """It needs no GPU and no other node, so a CPU job runs it, and what it waits for, before any GPU is paid for."""
 
 
 class Endpoint(_Data):
