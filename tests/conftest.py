@@ -32,11 +32,14 @@ def shared_tmp(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(shared_tmp):
-    """The developer's site and miniatures stay out of the tests. Downloaded models are shared."""
+    """The developer's site and miniatures stay out of the tests. Downloaded models are shared.
+
+    OPD_TEST_CACHE names a folder in which the tests' own miniature is kept from one test run to the next.
+    """
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(usual / "huggingface"))
-        patch.setenv("XDG_CACHE_HOME", str(shared_tmp / "cache"))
+        patch.setenv("XDG_CACHE_HOME", os.environ.get("OPD_TEST_CACHE") or str(shared_tmp / "cache"))
         patch.setenv("OPD_SITE", "local")
         patch.setenv("OMP_NUM_THREADS", "1")
         yield
@@ -65,6 +68,18 @@ def mini_run(shared_tmp):
         if not (folder / "dashboard.png").exists():
             opd("run", "reference", "local", "--out", folder).succeeded()
     return folder
+
+
+@pytest.fixture(scope="session")
+def fixed_batch(shared_tmp):
+    """The file of `gradients.write_batch`, on the default miniature."""
+    from support.gradients import write_batch
+
+    path = shared_tmp / "fixed-batch.pt"
+    with FileLock(shared_tmp / "fixed-batch.lock"):
+        if not path.exists():
+            write_batch(shared_tmp / "fixed-batch", path)
+    return path
 
 
 @pytest.fixture(scope="session")
