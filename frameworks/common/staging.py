@@ -84,5 +84,5 @@ def check_process(spec: Spec, launch: Launch, module: str, env: Mapping[str, str
 
     Give `is_check=False` for a parser that cannot run without a GPU.
     """
-    fields = {"is_check": True, "env": dict(env)} | fields
-    return in_runtime(spec, "check", ["-m", module, launch.folder / "check.json"], **fields)
+    fields.setdefault("is_check", True)
+    return in_runtime(spec, "check", ["-m", module, launch.folder / "check.json"], env=dict(env), **fields)
