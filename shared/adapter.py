@@ -9,6 +9,7 @@ from opd.shared.errors import BadInput, RunFailed
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Endpoint, Placement, Plan
+from opd.shared.runtime.ports import BLOCK
 from opd.shared.spec.spec import Spec
 
 
@@ -24,7 +25,7 @@ class Launch:
     hosts: Sequence[str]
     """The address of each node, in the order of the layout. They ascend numerically, as Ray sorts them."""
     ports: range
-    """Ours on every node: 31 on one machine, 2,000 on a cluster. Those that a process lists are checked to be free."""
+    """Ours on every node: `local_ports` on one machine, 2,000 on a cluster. Those that a process lists are checked."""
     cores: int
     """Per node."""
     finished: int = 0
@@ -35,6 +36,14 @@ class Launch:
 
 class Adapter(ABC):
     runs_on_cpu = False
+    local_ports: int = BLOCK - 1
+    """How many ports in a row a launch on one machine gets, up to 1,023."""
+    local_recipe: str | None = None
+    """The recipe that it takes in place of `mini` on one machine, when the user names none."""
+
+    def with_defaults(self, spec: Spec) -> Spec:
+        """The spec as it was loaded, with whatever the adapter fills in, such as its runtime."""
+        return spec
 
     @abstractmethod
     def plan(self, spec: Spec, launch: Launch) -> Plan:

@@ -9,6 +9,8 @@ from opd.shared.errors import RunFailed
 
 BLOCK = 32
 _STARTS = range(20_000, 32_000, BLOCK)  # below the ephemeral range, where any outgoing connection could take a port
+_WIDE_BLOCK = 1_024
+_WIDE_STARTS = range(10_000, 20_000 - _WIDE_BLOCK, _WIDE_BLOCK)  # apart, or a small block could be claimed inside one
 
 
 def is_free(host: str, port: int) -> bool:
@@ -22,16 +24,19 @@ def is_free(host: str, port: int) -> bool:
 
 
 @contextlib.contextmanager
-def claimed_ports(host: str = "127.0.0.1") -> Iterator[range]:
+def claimed_ports(host: str = "127.0.0.1", count: int = BLOCK - 1) -> Iterator[range]:
     """A block of free ports. We hold the port before it, which keeps other runs on this machine away from the block."""
-    for start in random.SystemRandom().sample(_STARTS, len(_STARTS)):
+    if count >= _WIDE_BLOCK:
+        raise RunFailed(f"A launch on one machine can have {_WIDE_BLOCK - 1:,} ports, and {count:,} were asked for.")
+    starts = _STARTS if count < BLOCK else _WIDE_STARTS
+    for start in random.SystemRandom().sample(starts, len(starts)):
         with socket.socket() as claim:
             try:
                 claim.bind((host, start))
             except OSError:
                 continue
-            block = range(start + 1, start + BLOCK)
+            block = range(start + 1, start + 1 + count)
             if all(is_free(host, port) for port in block):
                 yield block
                 return
-    raise RunFailed(f"No {BLOCK} ports in a row are free between {_STARTS.start} and {_STARTS.stop}.")
+    raise RunFailed(f"No {count + 1} ports in a row are free between {starts.start} and {starts.stop}.")

@@ -19,10 +19,21 @@ from opd.tools.campaign import sets
 from opd.tools.report.terminal import say
 
 
+def _local_recipe(frameworks: Sequence[str], layout: str, settings: Sequence[str]) -> str | None:
+    """The recipe that one of these takes in place of `mini`. All of them then take it, or they could not be compared."""
+    for name in map(canonical_name, frameworks):
+        loaded = load_layout(layout, settings, name)
+        is_mini_here = loaded.is_local and not loaded.hosted and loaded.default_recipe == "mini"
+        if is_mini_here and (recipe := adapter_for(name).local_recipe):
+            return recipe
+    return None
+
+
 def resolve(
     framework: str, layout: str, recipe: str | None, site: str | None, settings: Sequence[str], needs_site: bool
 ) -> Spec:
     """The spec, checked as far as it can be without a model or a cluster."""
+    recipe = recipe or _local_recipe([framework], layout, settings)
     spec = load_spec(canonical_name(framework), layout, recipe, site, settings)
     if needs_site and not spec.layout.is_local and not (site or default_site()):
         raise BadInput(
@@ -30,7 +41,7 @@ def resolve(
             f"Copy {(CONFIG / 'sites' / 'example.yaml').resolve()} and edit it. "
             "Then pass --site FILE, set OPD_SITE, or save it as config/site.yaml."
         )
-    adapter_for(spec.framework)
+    spec = adapter_for(spec.framework).with_defaults(spec)
     for name in layout_frameworks(layout, settings):
         try:
             load_layout(layout, settings, canonical_name(name))
@@ -71,6 +82,7 @@ def resolve_all(
 ) -> list[Spec]:
     """`frameworks` is one name, several with commas, or `all`."""
     given = CLUSTER_FRAMEWORKS if frameworks.lower() == "all" else frameworks.replace(",", " ").split() or [frameworks]
+    recipe = recipe or _local_recipe(given, layout, settings)
     specs = [
         resolve(name, layout, recipe, site, settings, needs_site) for name in dict.fromkeys(map(canonical_name, given))
     ]

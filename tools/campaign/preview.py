@@ -5,7 +5,6 @@ from opd.shared.adapter import Adapter, Launch
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.allocation import HOST
 from opd.shared.runtime.plan import Plan
-from opd.shared.runtime.ports import BLOCK
 from opd.shared.spec.spec import Spec
 
 CLUSTER_PORTS = 2_000
@@ -14,7 +13,8 @@ CLUSTER_PORTS = 2_000
 def stand_in_launch(spec: Spec, run: RunFolder) -> Launch:
     hosts = [f"node-{number}" for number in range(len(spec.layout.nodes))] or [HOST]
     models = {name: source for name, (source, _) in spec.recipe.models.items()}
-    ports = range(spec.site.first_port, spec.site.first_port + (BLOCK - 1 if spec.layout.is_local else CLUSTER_PORTS))
+    count = adapter_for(spec.framework).local_ports if spec.layout.is_local else CLUSTER_PORTS
+    ports = range(spec.site.first_port, spec.site.first_port + count)
     return Launch(run, run.path / "plan", models, hosts, ports, cores=16)
 
 

@@ -116,7 +116,7 @@ def train(campaign: Campaign) -> None:
     if finished:
         say(f"Training resumes after update {finished}.")
     attempt = campaign.new_attempt("train", finished)
-    with claimed_ports() as ports, progress("Training", spec.recipe.updates) as report:
+    with claimed_ports(count=adapter.local_ports) as ports, progress("Training", spec.recipe.updates) as report:
         plan = campaign.training_plan(campaign.launch(attempt, [HOST], usable_cores(), ports))
 
         def show() -> None:
