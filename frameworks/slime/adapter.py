@@ -7,3 +7,5 @@ class Slime(SlimeFamily):
     name = "slime"
     pin = "624b824a"
     export_marker = "model.safetensors.index.json"
+    megatron_pin, sglang_pin = "1dcf0daf", "0.5.15.post1"
+    own_needs = ("numpy:numpy<2",)  # its trainer asserts that

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import yaml
 
 from opd.frameworks.common.layouts import require_layout
-from opd.frameworks.common.ledger import FRAMEWORK, Ledger
+from opd.frameworks.common.ledger import FRAMEWORK, SITE, Ledger
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
 from opd.frameworks.common.samples import recorded_samples
@@ -19,6 +19,7 @@ from opd.frameworks.common.staging import (
     hook_env,
     hook_files,
     in_runtime,
+    needs_process,
     version_process,
 )
 from opd.frameworks.slime_family import logs, settings
@@ -32,10 +33,23 @@ from opd.shared.errors import RunFailed
 from opd.shared.files import read_json
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Endpoint, Placement, Plan
+from opd.shared.runtime.plan import Endpoint, Placement, Plan, Process
 from opd.shared.spec.spec import Spec
 
 _HOOK_SETTINGS, _PROMPTS, _LOG = "hooks.yaml", "prompts.jsonl", "logs/trainer.log"
+_NEEDS = (
+    "torch",
+    "ray",
+    "megatron.core",
+    "transformer_engine",
+    "flash_attn:flash-attn",
+    "sglang:sglang>=0.5.15",  # for --mamba-radix-cache-strategy and --cuda-graph-backend-*
+    "sglang_router:sglang-router",
+)
+_RAY_ENV = {"RAY_memory_monitor_refresh_ms": "0"}  # Ray would kill a rank of CPU Adam on a node that is nearly full
+_TRAINER_ENV = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}  # long samples fragment the trainer's memory
+_CHECKPOINT_SHAPE = ("--mtp-num-layers", "--use-precision-aware-optimizer")
+"""A checkpoint's optimizer loads only under the values with which it was saved."""
 
 
 class SlimeFamily(Adapter):
@@ -44,6 +58,9 @@ class SlimeFamily(Adapter):
     export_marker: ClassVar[str]
     """The file that the framework writes last into Hugging Face weights."""
     own_flags: ClassVar[dict[str, Any]] = {}
+    own_needs: ClassVar[tuple[str, ...]] = ()
+    megatron_pin: ClassVar[str] = ""
+    sglang_pin: ClassVar[str] = ""
 
     def _source(self, spec: Spec) -> PurePosixPath:
         return PurePosixPath(spec.site.runtime(self.name).source or f"/root/{self.name}")
@@ -54,11 +71,16 @@ class SlimeFamily(Adapter):
             "PYTHONUNBUFFERED": "1",
             "TZ": "UTC",  # log lines name no zone, and cost rests on their times
             "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # Megatron insists, for tensor and context parallelism on Hopper
-            "NCCL_NVLS_ENABLE": "0",  # as SGLang has it, with which the trainer shares a communicator
+            "NCCL_NVLS_ENABLE": "1",  # as their launchers have it, and alike for trainer and engines, which sync
         }
 
     def _map(self, ledger: Ledger, launch: Launch) -> None:
         model, saved = model_flags(ledger, launch.models["base"]), Checkpoints(launch.run)
+        if "--mtp-num-layers" in model:
+            # Newer Megatron trains that layer on a language-model loss, which reaches the weights that it shares.
+            del model["--mtp-num-layers"]
+            ledger.set("loss", "--mtp-num-layers", 0)
+            ledger.set("loss", "--mtp-loss-scaling-factor", 0.0)  # 0.2
         for flag, value in (model | {"--hf-checkpoint": launch.models["base"]}).items():
             ledger.set("student.model", flag, value)
         settings.map_batches(ledger)
@@ -81,14 +103,36 @@ class SlimeFamily(Adapter):
         ledger.set(FRAMEWORK, "--sglang-router-port", launch.ports[0])
         for flag, value in self.own_flags.items():
             ledger.set(FRAMEWORK, flag, value)
+        if launch.finished and (earlier := saved.flags_of(launch.finished)):
+            for flag in _CHECKPOINT_SHAPE:
+                if flag in earlier and earlier[flag] != ledger.passed.get(flag):
+                    ledger.set(FRAMEWORK, flag, earlier[flag])
+
+    def _map_site(self, ledger: Ledger) -> None:
+        raw, flag = settings.site_flags(ledger.spec), "--train-env-vars"
+        ledger.set(FRAMEWORK, flag, _TRAINER_ENV)  # for the trainer's ranks alone: SGLang cannot have it
+        if isinstance(raw.get(flag), dict):
+            ledger.set(SITE, flag, _TRAINER_ENV | raw.pop(flag))
+        ledger.add_site_settings(raw)
+
+    def _checks(self, spec: Spec, launch: Launch) -> list[Process]:
+        source, env = self._source(spec), self._env(spec, launch)
+        megatron = version_process(spec, launch, self.megatron_pin, checkout=str(source.parent / "Megatron-LM"))
+        sglang = version_process(spec, launch, self.sglang_pin, package="sglang")
+        return [
+            version_process(spec, launch, self.pin, checkout=str(source)),
+            megatron.model_copy(update={"name": "version-megatron"}),
+            sglang.model_copy(update={"name": "version-sglang"}),
+            needs_process(spec, launch, env, [self.name, *_NEEDS, *self.own_needs], ["fla:flash-linear-attention"]),
+            check_process(spec, launch, hook("slime_family", "check"), env, after=["needs"]),
+        ]
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         require_layout(spec, obstacle)
         recipe, ledger, source = spec.recipe, Ledger(spec), self._source(spec)
         self._map(ledger, launch)
         teachers, urls = teacher_servers(ledger, launch, launch.ports[1:FREE_PORTS])
-        raw = spec.site.runtime(self.name).settings
-        ledger.add_site_settings({"--" + key.lstrip("-").replace("_", "-"): value for key, value in raw.items()})
+        self._map_site(ledger)
 
         batches = recipe.updates + math.ceil(spec.layout.in_flight / recipe.batch_prompts)
         hook_settings = {
@@ -100,16 +144,14 @@ class SlimeFamily(Adapter):
             "in_flight": spec.layout.in_flight,
             "max_lag": recipe.max_policy_lag,
         }
-        files = hook_files("slime_family") | check_files(
-            {"framework": self.name, "flags": ledger.passed}, ledger.expected
-        )
+        config = {"framework": self.name, "flags": ledger.passed, "teachers": [each.argv[3:] for each in teachers]}
+        files = hook_files("slime_family") | check_files(config, ledger.expected)
         files[_HOOK_SETTINGS] = yaml.safe_dump({"opd_bench": hook_settings}, sort_keys=False)
 
-        env = self._env(spec, launch)
+        env = self._env(spec, launch) | _RAY_ENV
         setup = [
-            version_process(spec, launch, self.pin, checkout=str(source)),
+            *self._checks(spec, launch),
             data_process(launch, "opd.frameworks.slime_family.data", launch.folder / _PROMPTS, batches),
-            check_process(spec, launch, hook("slime_family", "check"), env),
         ]
         addresses = {node: {f"{self.name.upper()}_HOST_IP": host} for node, host in enumerate(launch.hosts)}
         ray = ray_cluster(spec, launch, ray_slots(spec.layout, recipe), env, after=["check"], node_env=addresses)
@@ -153,6 +195,9 @@ class SlimeFamily(Adapter):
         }
         arguments = [self._source(spec) / "tools/convert_torch_dist_to_hf.py", *command_line(flags)]
         return Plan(processes=[in_runtime(spec, "export", arguments, env=self._env(spec, launch))])
+
+    def export_gpus(self, spec: Spec) -> int | None:
+        return 0  # the converter runs on the CPU
 
     def resume_point(self, run: RunFolder) -> int:
         return Checkpoints(run).latest()

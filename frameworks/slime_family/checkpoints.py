@@ -1,8 +1,10 @@
 """Megatron's files within a run folder. The frameworks save update N under the id N - 1."""
 
 from pathlib import Path
+from typing import Any
 
-from opd.shared.files import read_text
+from opd.frameworks.common.hooks.samples import FOLDER as SAMPLES
+from opd.shared.files import read_json, read_text
 from opd.shared.run_folder import RunFolder
 
 
@@ -14,7 +16,7 @@ def _tracked(folder: Path) -> str:
 
 class Checkpoints:
     def __init__(self, run: RunFolder) -> None:
-        self._root = run.path / "megatron"
+        self._run, self._root = run, run.path / "megatron"
         self.base, self.training = self._root / "base", self._root / "training"
 
     def has_base(self) -> bool:
@@ -23,6 +25,13 @@ class Checkpoints:
     def latest(self) -> int:
         tracked = _tracked(self.training)
         return int(tracked) + 1 if tracked.isdecimal() else 0
+
+    def flags_of(self, update: int) -> dict[str, Any] | None:
+        """Those of the last attempt that trained this update."""
+        for attempt in reversed(self._run.attempts("train")):
+            if (attempt.path / SAMPLES / f"{update}.jsonl").exists():
+                return dict(read_json(attempt.path / "check.json")["config"]["flags"])
+        return None
 
     def iteration(self, update: int) -> Path:
         return self.training / f"iter_{update - 1:07d}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opd.frameworks.common.logs import gradient, lines_with, number, python_dict
+from opd.frameworks.slime_family.hooks.engines import LISTED
 from opd.frameworks.slime_family.hooks.rollout import CANCELLED, STALE
 from opd.shared.records import Update
 from opd.shared.runtime.plan import Endpoint, Placement
@@ -18,6 +19,7 @@ _METRICS = re.compile(r"\b(?:perf|rollout|step) (\d+): (\{.*\})")
 _TIME = re.compile(r"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?)")
 _SAVED = re.compile(r"Timer save_model end \(elapsed: ([\d.]+)s\)")
 _ENGINE = re.compile(r"Ports for engine (\d+): (\{.*\})")
+_LISTED = re.compile(rf"{LISTED} (http://[\w.:\[\]-]+)")
 _BUNDLE = re.compile(r"bundle +(\d+), actual_bundle_index: +\d+, node: (\S+), gpu: (\d+)")
 _FINISHED = "perf/step_time"
 
@@ -95,11 +97,15 @@ def read_endpoints(log: Path) -> list[Endpoint]:
     engines: dict[str, dict[str, Any]] = {}
     for match in filter(None, map(_ENGINE.search, lines_with(log, "Ports for engine"))):
         engines[match[1]] = python_dict(match[2]) or {}
-    return [
-        Endpoint(name=f"policy-{index}", role="policy", metrics_url=f"http://{each['host']}:{each['port']}/metrics")
+    urls = {
+        index: f"http://{each['host']}:{each['port']}"
         for index, each in engines.items()
         if each.get("host") and each.get("port")
-    ]
+    }
+    if not urls:
+        listed = dict.fromkeys(match[1] for match in filter(None, map(_LISTED.search, lines_with(log, LISTED))))
+        urls = {str(index): url for index, url in enumerate(listed)}
+    return [Endpoint(name=f"policy-{n}", role="policy", metrics_url=f"{url}/metrics") for n, url in urls.items()]
 
 
 def read_placements(log: Path, trainer_gpus: int) -> list[Placement]:

@@ -102,7 +102,7 @@ def _hybrid(config: dict[str, Any], framework: str) -> dict[str, Any]:
     }
     if framework == "slime":
         return flags | {"--use-gated-attention": True}
-    return flags | {"--mtp-num-layers": config.get("mtp_num_hidden_layers") or None}  # loaded, and not trained
+    return flags | {"--mtp-num-layers": config.get("mtp_num_hidden_layers") or None}  # for the conversion
 
 
 def model_flags(ledger: Ledger, folder: str) -> dict[str, Any]:

@@ -1,14 +1,22 @@
 """The recipe and the layout as flags. Comments give upstream's default where ours differs."""
 
-import re
 from typing import Any
 
 from opd.frameworks.common.ledger import FRAMEWORK, Ledger
 from opd.frameworks.common.staging import hook
 from opd.frameworks.slime_family.placement import gpus_by_node
+from opd.shared.spec.spec import Spec
 
 CONTEXT_MARGIN = 8
 """SGLang keeps a few positions of its context to itself."""
+
+GRADIENT_ERRORS = {"miles": 2e-3, "slime": 1e-6}
+"""The largest that tests/frameworks/slime_family/test_real_gradients.py finds, rounded up."""
+
+
+def site_flags(spec: Spec) -> dict[str, Any]:
+    raw = spec.site.runtime(spec.framework).settings
+    return {"--" + key.lstrip("-").replace("_", "-"): value for key, value in raw.items()}
 
 
 def map_batches(ledger: Ledger) -> None:
@@ -46,10 +54,23 @@ def map_loss(ledger: Ledger) -> None:
     ledger.set("loss", "--hidden-dropout", 0.0)  # 0.1
     ledger.set("loss", "--entropy-coef", 0.0)
     ledger.set("loss", "--kl-coef", 0.0)
-    for flag in ("--use-kl-loss", "--normalize-advantages", "--use-rollout-logprobs"):
+    for flag in ("--use-kl-loss", "--normalize-advantages"):
         ledger.set("loss", flag, False)
-    if ledger.spec.recipe.max_policy_lag:
-        ledger.deviate("loss", "Samples from older weights get no importance correction.")
+    ledger.set("loss", "--loss-type", "custom_loss")
+    ledger.set("loss", "--custom-loss-function-path", hook("slime_family", "loss.policy_loss"))
+    ledger.set("loss", "--eps-clip", 1.0)  # 0.2 each way; the recipe's ratio is not clipped
+    ledger.set("loss", "--eps-clip-high", 1e9)
+    is_truncated = bool(site_flags(ledger.spec).get("--use-tis"))
+    # The importance ratio is to the sampler, and no log-probability pass is run. The parsers refuse both flags at once.
+    ledger.set("loss", "--use-rollout-logprobs", not is_truncated)
+    if is_truncated:
+        reason = "The site's --use-tis caps the importance ratio at --tis-clip, and adds a log-probability pass."
+        ledger.deviate("loss", reason)
+    else:
+        ledger.note("loss", "measured gradient error", GRADIENT_ERRORS[ledger.spec.framework])
+    if ledger.spec.framework == "miles":
+        reason = "Megatron's fused cross entropy rounds its gradient to bf16: an error of 1e-3 on the fixed batch."
+        ledger.deviate("loss", reason)
 
 
 def map_optimizer(ledger: Ledger) -> None:
@@ -130,6 +151,14 @@ def _refuse_bad_parallelism(ledger: Ledger, model: dict[str, Any]) -> None:
         ledger.refuse("batch_prompts", f"a batch is split between {ranks} data-parallel ranks. Use a multiple of that.")
 
 
+def _map_trainer_hook(ledger: Ledger, model: dict[str, Any]) -> None:
+    flag = "--custom-megatron-init-path"
+    if ledger.spec.framework == "miles":
+        ledger.set("checkpoint_every", flag, hook("slime_family", "trainer.mend_optimizer_checkpoints"))
+    elif "--spec" in model and ledger.spec.layout.trainer.context_parallel > 1:
+        ledger.set("loss", flag, hook("slime_family", "trainer.sum_context_gradients"))
+
+
 def map_trainer(ledger: Ledger, model: dict[str, Any]) -> None:
     _refuse_bad_parallelism(ledger, model)
     layout, trainer = ledger.spec.layout, ledger.spec.layout.trainer
@@ -144,8 +173,11 @@ def map_trainer(ledger: Ledger, model: dict[str, Any]) -> None:
     ledger.set("layout.trainer.expert_parallel", "--expert-tensor-parallel-size", 1)  # more breaks the weight sync
     ledger.set("layout.trainer.tokens_per_gpu", "--use-dynamic-batch-size", True)
     ledger.set("layout.trainer.tokens_per_gpu", "--max-tokens-per-gpu", trainer.tokens_per_gpu)
-    for flag in ("--optimizer-cpu-offload", "--overlap-cpu-optimizer-d2h-h2d", "--use-precision-aware-optimizer"):
+    for flag in ("--optimizer-cpu-offload", "--overlap-cpu-optimizer-d2h-h2d"):
         ledger.set("layout.trainer.cpu_optimizer", flag, trainer.cpu_optimizer)
+    # CPU Adam needs it. On the GPU it keeps fp32 precision in 2 bytes less a weight, and a B200 has none to spare.
+    ledger.set(FRAMEWORK, "--use-precision-aware-optimizer", True)
+    _map_trainer_hook(ledger, model)
     ledger.set(FRAMEWORK, "--balance-data", True)  # the same tokens for each rank, and not the same samples
     ledger.set(FRAMEWORK, "--log-probs-chunk-size", 4096)
     ledger.set(FRAMEWORK, "--recompute-granularity", "full")
@@ -165,10 +197,12 @@ def map_policy(ledger: Ledger, model: dict[str, Any]) -> None:
     ledger.set("layout.nodes", "--num-gpus-per-node", nodes[0] if len(nodes) > 1 else layout.gpus_per_node)
     ledger.set("layout.policy.tensor_parallel", "--rollout-num-gpus-per-engine", layout.policy.tensor_parallel)
     ledger.set("layout.policy.memory_fraction", "--sglang-mem-fraction-static", layout.policy.memory_fraction)
-    blackwell = re.match(r"G?B\d", layout.gpu or "", re.IGNORECASE)
-    if "--num-experts" in model:  # Blackwell's default backend rearranges the experts, which breaks the weight sync
-        ledger.set(FRAMEWORK, "--sglang-moe-runner-backend", "flashinfer_cutlass" if blackwell else "triton")
+    # SGLang would size its cache and its graphs for far more requests than the buffer sends.
+    ledger.set(FRAMEWORK, "--sglang-max-running-requests", max(256, layout.in_flight))
+    if experts := model.get("--num-experts"):
+        # Blackwell's default back end rearranges the experts, which breaks the weight sync.
+        ledger.set(FRAMEWORK, "--sglang-moe-runner-backend", "triton")
+        if experts % layout.policy.tensor_parallel == 0:  # whole experts on each GPU, as in the published runs
+            ledger.set(FRAMEWORK, "--sglang-ep-size", layout.policy.tensor_parallel)
     if "--spec" in model:  # as in upstream's own runs of Qwen3.5
-        ledger.set(FRAMEWORK, "--sglang-mamba-scheduler-strategy", "extra_buffer")
-        if blackwell:
-            ledger.set(FRAMEWORK, "--sglang-attention-backend", "trtllm_mha")
+        ledger.set(FRAMEWORK, "--sglang-mamba-radix-cache-strategy", "extra_buffer")

@@ -33,6 +33,10 @@ def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[
             "--context-length": spec.recipe.sampling.context_tokens + CONTEXT_MARGIN,
             "--chunked-prefill-size": 4096,  # bounds the logits, which span the vocabulary at every position
             "--disable-radix-cache": True,  # no response is scored twice
+            "--moe-runner-backend": "triton",  # the only one that has run these teachers on Blackwell
+            "--max-running-requests": 128,
+            "--cuda-graph-backend-decode": "disabled",  # graphs cost memory and start-up, and a teacher only prefills
+            "--cuda-graph-backend-prefill": "disabled",
             "--enable-metrics": True,
         }
         server = in_runtime(

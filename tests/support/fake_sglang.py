@@ -52,6 +52,8 @@ class FakeSglang(ThreadingHTTPServer):
             return (self.generate if body["sampling_params"]["max_new_tokens"] else self.score)(body)
         if path == "/v1/models":
             return {"data": [{"id": "model", "owned_by": "sglang"}]}
+        if path == "/workers":
+            return {"workers": [{"url": "http://{}:{}".format(*self.server_address)}]}
         if path == "/metrics":
             return f'sglang:num_requests_total{{model_name="model"}} {self.requests}\n'
         if path == "/sync":

@@ -77,6 +77,7 @@ class Checkout:
 
     def __init__(self, name, source, server):
         self.name, self.source, self._server = name, source, server
+        self.executable = server.args[0]
 
     def prepare(self, run, layout, recipe, *settings, config=QWEN_35B, **launch):
         spec = spec_for(self.name, layout, recipe, f"site.runtimes.{self.name}.source={self.source}", *settings)
@@ -96,10 +97,10 @@ class Checkout:
         chosen = process(plan, "check")
         return self.python(chosen.argv[1:], launch.folder, chosen.env)
 
-    def ask(self, question, launch, plan, *arguments):
-        """What a function of inside/upstream.py returns."""
+    def ask(self, question, launch, plan, *arguments, script="upstream.py"):
+        """What a function of that script in inside/ returns."""
         env = process(plan, "trainer").env
-        self.python([INSIDE / "upstream.py", self.name, question, *arguments], launch.folder, env).succeeded()
+        self.python([INSIDE / script, self.name, question, *arguments], launch.folder, env).succeeded()
         return json.loads((launch.folder / "answer.json").read_text())
 
 

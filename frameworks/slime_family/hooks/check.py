@@ -1,17 +1,27 @@
-"""Hands the flags to the framework's own parser."""
+"""Hands the flags to the framework's own parser, and the teachers' to SGLang's. It needs no GPU."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
 import importlib
+import json
+import re
 import sys
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import torch
+
 from ...common.hooks.check import main
 from .flags import as_words, command_line
+from .loss import stock_losses
 from .rollout import Framework
+
+_NO_DRIVER = re.compile(r"libcuda\.so|libnvidia-ml|NVIDIA driver|CUDA driver|No CUDA GPUs|0 active drivers")
 
 
 def _value(action: argparse.Action, flag: str, args: argparse.Namespace, given: Any) -> Any:
@@ -29,9 +39,26 @@ def _value(action: argparse.Action, flag: str, args: argparse.Namespace, given: 
     return value
 
 
+def _parse_teachers(commands: list[list[str]]) -> None:
+    parser = argparse.ArgumentParser("sglang.launch_server", allow_abbrev=False)
+    importlib.import_module("sglang.srt.server_args").ServerArgs.add_cli_args(parser)
+    for words in commands:
+        parser.parse_args(words)
+
+
+def _try_hooks(name: str, args: argparse.Namespace) -> None:
+    """The parsers try no hook, and a newer image may have moved what ours use."""
+    Framework(name)
+    stock_losses(name)
+    module, _, function = (args.custom_megatron_init_path or "").rpartition(".")
+    if module == f"{__package__}.trainer":
+        getattr(importlib.import_module(module), function)(args)
+
+
 def resolve(config: dict[str, Any]) -> dict[str, Any]:
     """The parsed namespace, and each given flag that some parser knows: Slime passes over the others in silence."""
     name, flags = config["framework"], config["flags"]
+    _parse_teachers(config.get("teachers", []))
     actions: dict[str, argparse.Action] = {}
     parse = argparse.ArgumentParser.parse_known_args
 
@@ -44,7 +71,7 @@ def resolve(config: dict[str, Any]) -> dict[str, Any]:
         mock.patch.object(argparse.ArgumentParser, "parse_known_args", noting_actions),
     ):
         args = importlib.import_module(f"{name}.utils.arguments").parse_args()
-    Framework(name)  # the parsers try no hook, and a newer image may have moved what ours use
+    _try_hooks(name, args)
     known = {flag: _value(actions[flag], flag, args, given) for flag, given in flags.items() if flag in actions}
     # The namespace is stored with the run, and defaults may come from the environment.
     secret = ("_key", "_keys", "_token", "_password", "_secret")
@@ -52,5 +79,34 @@ def resolve(config: dict[str, Any]) -> dict[str, Any]:
     return public | known
 
 
+def _resolve_without_gpu(config: dict[str, Any]) -> dict[str, Any]:
+    """Megatron's parser asks which GPU it is on. Its rules for Hopper are the stricter ones."""
+    with (
+        mock.patch.object(torch.cuda, "get_device_capability", return_value=(9, 0)),
+        mock.patch.object(torch.cuda, "get_device_properties", return_value=SimpleNamespace(major=9, minor=0)),
+    ):
+        return resolve(config)
+
+
+def _loads_without_driver(name: str) -> bool:
+    """An image's compiled kernels may need NVIDIA's driver even to be imported."""
+    try:
+        for module in ("utils.arguments", "backends.megatron_utils.arguments"):
+            importlib.import_module(f"{name}.{module}")
+        Framework(name)
+        stock_losses(name)
+    except (ImportError, OSError, RuntimeError):
+        if not _NO_DRIVER.search(traceback.format_exc()):
+            raise
+        traceback.print_exc()
+        return False
+    return True
+
+
 if __name__ == "__main__":
-    main(resolve)
+    if torch.cuda.is_available():
+        main(resolve)
+    elif _loads_without_driver(json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))["config"]["framework"]):
+        main(_resolve_without_gpu)
+    else:
+        print("This runtime's parsers do not load without NVIDIA's driver. The flags are left to the GPU job.")

@@ -14,6 +14,7 @@ from typing import Any
 
 from ...common.hooks.samples import record_samples
 from .buffer import Buffer, Job, Limits
+from .engines import log_engines, syncs_seen
 from .teachers import Teachers
 
 STALE, CANCELLED = "rollout/buffer/stale_samples", "rollout/buffer/cancelled_samples"
@@ -59,6 +60,7 @@ class _Rollouts:
         progress = json.loads(self._progress_path(first).read_text())["tasks"] if first else None
         self.buffer = Buffer(limits, self._generate, progress)
         self._groups = 0
+        log_engines(f"http://{args.sglang_router_ip}:{args.sglang_router_port}")
 
     def _progress_path(self, update: int) -> Path:
         return Path(self.args.save) / "buffer" / f"{update}.json"
@@ -74,7 +76,7 @@ class _Rollouts:
             await asyncio.sleep(0.1)
             group = await self.framework.generate(self.state, group)
         # Engines count their syncs from 1 in each attempt.
-        reported = [int(each) for sample in group for each in sample.weight_versions if str(each).isdigit()]
+        reported = [count for sample in group for count in syncs_seen(sample)]
         if reported and (oldest := self.first + min(reported) - 1) < job.version:
             raise RuntimeError(f"A weight sync failed: an engine has update {oldest}, and not update {job.version}.")
         return group

@@ -19,9 +19,8 @@ PROGRAMS = ("sglang.launch_server", "convert_hf_to_torch_dist.py", "convert_torc
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("framework", "real_ray"), [("miles", True), ("slime", False)])
 def test_a_campaign_converts_trains_exports_and_reports(cluster, tmp_path, random_model, framework, real_ray):
-    scripts = (
-        dict.fromkeys(PROGRAMS, INSIDE / "stand_in.py") | {"hooks.check": None} | (REAL_RAY if real_ray else NO_RAY)
-    )
+    scripts = dict.fromkeys(PROGRAMS, INSIDE / "stand_in.py") | {"hooks.check": None, "hooks.needs": None}
+    scripts |= REAL_RAY if real_ray else NO_RAY
     python = stand_in_python(tmp_path / "python", scripts, verl_python() if real_ray else sys.executable)
     options = sets(layout__trainer__expert_parallel=1, layout__in_flight=12)
     run = run_on_cluster(cluster, tmp_path, random_model, framework, "h100x3", {"python": python}, *options)

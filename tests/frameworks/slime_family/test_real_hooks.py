@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from opd.frameworks.registry import adapter_for
+from opd.frameworks.slime_family.logs import read_endpoints
 from opd.shared.tasks.store import FROZEN
 from support.fake_sglang import FakeSglang, teacher_logprob
 from support.plans import process, run_process
@@ -82,6 +83,7 @@ def test_the_trainer_gets_balanced_fresh_batches_scored_by_the_right_teacher(pre
             (MARKS[each.task], each.prompt_tokens, each.response_tokens) for each in recorded
         )
         assert set(batch["rewards"]) == {0}
+        assert batch["rollout_log_probs"] == [[-0.5] * length for length in batch["response_lengths"]]
         assert len(set(batch["sample_indices"])) == 8 * size
     logged = pretend.adapter.read_logs([pretend.folder / "output.log"])
     assert [each.update for each in logged] == [1, 2, 3, 4, 5, 6]
@@ -97,6 +99,18 @@ def test_a_resumed_run_trains_no_prompt_twice(pretend):
     assert {each.update for each in after} == {4, 5, 6}
     assert len({each.problem_id for each in before + after}) == 48
     assert all(each.policy_version == true_version(each, finished=3) for each in after)
+
+
+@pytest.mark.parametrize("planned", [1, 3])
+def test_a_run_resumes_from_its_first_update_whose_id_is_0(pretend, planned):
+    pretend.train(f"updates={planned}", "checkpoint_every=1").succeeded()
+    before = [each for each in pretend.samples() if each.update == 1]
+    (pretend.run / "megatron/training/latest_checkpointed_iteration.txt").write_text("0")
+    pretend.train("updates=3", "checkpoint_every=1", finished=1).succeeded()
+    after = pretend.samples()
+    assert Counter(each.update for each in after) == {2: 8, 3: 8}
+    assert len({each.problem_id for each in before + after}) == 24
+    assert [each.metrics_url for each in read_endpoints(pretend.folder / "output.log")] == [f"{pretend.url}/metrics"]
 
 
 def test_a_failed_teacher_ends_the_run_instead_of_leaving_one_task(pretend):

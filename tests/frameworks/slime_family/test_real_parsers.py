@@ -49,7 +49,8 @@ def test_the_parser_resolves_a_recipe_with_everything_changed(checkout, tmp_path
     _, launch, plan = checkout.prepare(tmp_path / "a {run} é", "h100x3", "mopd", *changes.split(), site)
     checkout.check(launch, plan).succeeded()
     resolved = json.loads((launch.folder / "resolved.json").read_text())["resolved"]
-    assert [resolved[key] for key in ("use_tis", "balance_data", "train_env_vars")] == [True, False, {"A": "b"}]
+    variables = {"A": "b", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    assert [resolved[key] for key in ("use_tis", "balance_data", "train_env_vars")] == [True, False, variables]
 
 
 @pytest.mark.parametrize("flag", ["weight-decy", "sglang-mem-fraction-statik", "clip-gra"])
@@ -113,7 +114,8 @@ def test_model_flags_from_a_config_parse_as_upstreams_own_do(checkout, tmp_path,
     ours = [each.key for each in plan.settings if each.field == "student.model" and each.key != "--hf-checkpoint"]
     differences = checkout.ask("model_differences", launch, plan, script, *ours)
     differences.pop("use_rotary_position_embeddings", None)  # an older spelling of --position-embedding-type rope
-    assert differences == {}
+    has_mtp = checkout.name == "miles" and config is QWEN_35B
+    assert differences == ({"mtp_num_layers": ["0", "1"]} if has_mtp else {})
 
 
 def test_the_stock_reward_function_crashes_at_one_sample_a_prompt(checkout, tmp_path):
@@ -125,8 +127,17 @@ def test_the_stock_reward_function_crashes_at_one_sample_a_prompt(checkout, tmp_
 def test_sglangs_parser_takes_a_teachers_command(checkout, tmp_path):
     _, launch, plan = checkout.prepare(tmp_path, "h100x3", "mopd")
     args = checkout.ask("teacher", launch, plan, json.dumps(process(plan, "teacher-caesar_cipher").argv[3:]))
-    assert (args["context_length"], args["mem_fraction_static"], args["enable_metrics"]) == (32_776, 0.5, True)
+    assert (args["context_length"], args["mem_fraction_static"], args["enable_metrics"]) == (32_776, 0.8, True)
     assert args.get("tp_size", args.get("tensor_parallel_size")) == 2
+
+
+def test_the_check_hands_the_teachers_flags_to_sglang(checkout, tmp_path):
+    _, launch, plan = checkout.prepare(tmp_path, "h100x3", "mopd")
+    path = launch.folder / "check.json"
+    path.write_text(path.read_text().replace('"--chunked-prefill-size"', '"--chunked-prefil"'))
+    result = checkout.check(launch, plan)
+    assert result.status == 1
+    assert "unrecognized arguments: --chunked-prefil" in result.out
 
 
 def test_the_converters_parser_takes_its_command(checkout, tmp_path):

@@ -54,7 +54,7 @@ CALLED = ("generate", "save", "dispose")
 
 def train(rollout_id, data):
     time.sleep(0.05)
-    keys = ("tokens", "response_lengths", "teacher_log_probs", "rewards", "sample_indices")
+    keys = ("tokens", "response_lengths", "teacher_log_probs", "rewards", "sample_indices", "rollout_log_probs")
     trained[rollout_id + 1] = {key: data.get("data_ref", data)[key] for key in keys}
 
 

@@ -93,7 +93,9 @@ def drive():
         log_placement()
     engine = FakeSglang()
     threading.Thread(target=engine.serve_forever, daemon=True).start()
-    log(f"Ports for engine 0: { {'host': '127.0.0.1', 'port': engine.server_port} }")
+    args.sglang_router_ip, args.sglang_router_port = engine.server_address
+    if args.opd_bench["framework"] == "slime":  # Miles's engine is found as in its rewritten layer, from the router
+        log(f"Ports for engine 0: { {'host': '127.0.0.1', 'port': engine.server_port} }")
     install_framework(args, f"http://127.0.0.1:{engine.server_port}", rollout)
     rows = map(json.loads, Path(flag("--prompt-data")).read_text().splitlines())
     source = Record(dataset=Record(samples=[Record(tokens=[1, 2], metadata=row["metadata"]) for row in rows]))

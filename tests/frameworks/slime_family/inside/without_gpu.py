@@ -1,4 +1,7 @@
-"""In the framework's Python: pretends to be on a Hopper GPU, and runs each request on stdin in a fork."""
+"""`FRAMEWORK [SCRIPT ARGUMENTS...]`, in its Python: runs the script, or else each request on stdin in a fork.
+
+All but our check are told that they are on a Hopper GPU.
+"""
 
 import importlib
 import json
@@ -20,10 +23,13 @@ for name in ("AutoConfig", "AutoTokenizer", "AutoProcessor"):
 for name in ("", ".io", ".transforms", ".transforms.functional", ".transforms.v2"):
     sys.modules[f"torchvision{name}"] = mock.MagicMock(__spec__=importlib.machinery.ModuleSpec("torchvision", None))
 sys.modules["transformers"].AutoImageProcessor = mock.MagicMock()
-torch.cuda.get_device_capability = lambda *args: (9, 0)
-torch.cuda.get_device_properties = lambda *args: SimpleNamespace(major=9, minor=0)
 for module in ("utils.arguments", "backends.megatron_utils.arguments", "ray.placement_group"):
     importlib.import_module(f"{sys.argv[1]}.{module}")
+
+
+def pretend_hopper():
+    torch.cuda.get_device_capability = lambda *args: (9, 0)
+    torch.cuda.get_device_properties = lambda *args: SimpleNamespace(major=9, minor=0)
 
 
 def run(request):
@@ -35,6 +41,8 @@ def run(request):
     sys.path[:0] = os.environ["PYTHONPATH"].split(":")
     is_module = request["arguments"][0] == "-m"
     sys.argv = request["arguments"][is_module:]
+    if not sys.argv[0].endswith("hooks.check"):
+        pretend_hopper()
     try:
         (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
     except SystemExit as stop:
@@ -46,6 +54,11 @@ def run(request):
     return 0
 
 
+if sys.argv[2:]:
+    pretend_hopper()
+    sys.argv, sys.stdout = sys.argv[2:], replies
+    runpy.run_path(sys.argv[0], run_name="__main__")
+    sys.exit()
 for line in sys.stdin:
     if not (child := os.fork()):
         status = run(json.loads(line))
