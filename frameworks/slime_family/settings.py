@@ -69,7 +69,7 @@ def map_loss(ledger: Ledger) -> None:
     else:
         ledger.note("loss", "measured gradient error", GRADIENT_ERRORS[ledger.spec.framework])
     if ledger.spec.framework == "miles":
-        reason = "Megatron's fused cross entropy rounds its gradient to bf16: an error of 1e-3 on the fixed batch."
+        reason = "Megatron's fused cross entropy rounds its gradient to bf16: an error of 2e-3 on the fixed batch."
         ledger.deviate("loss", reason)
 
 
