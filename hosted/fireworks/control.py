@@ -13,7 +13,11 @@ from opd.hosted.resources import Resource, Resources
 from opd.shared.errors import BadInput, OpdError, RunFailed
 
 _ENDED = {"DELETED", "ARCHIVED", "CANCELLED", "COMPLETED", "EARLY_STOPPED"}
+_TRAINER_ENDED = {"FAILED", "EXPIRED"}  # a failed deployment may still hold GPUs
+_DELETING = {"DELETING", "DELETING_CLEANING_UP"}
 ABSENT, QUEUED = "ABSENT", "PENDING"
+UNDER_WAY = "Its deletion is under way."
+"""No failure, since a delete may take an hour. No release either, since nothing says that it does not bill."""
 
 
 def _request(access: Access, method: str, name: str, **params: str) -> requests.Response:
@@ -55,12 +59,17 @@ def state_of(access: Access, resource: Resource) -> str:
     return ABSENT
 
 
+def _is_gone(resource: Resource, state: str) -> bool:
+    return state == ABSENT or state in _ENDED or (resource.kind == "trainer" and state in _TRAINER_ENDED)
+
+
 def came_late(key: str, resources: Sequence[Resource]) -> list[Resource]:
     """Those that exist although they were released before they were ever up: the SDK retries a creation for minutes."""
     found = []
     for each in (each for each in resources if not each.was_up):
         with contextlib.suppress(OpdError):
-            found += [each] * (state_of(Access("fireworks", each.url, key), each) not in {ABSENT, *_ENDED})
+            if not _is_gone(each, state_of(Access("fireworks", each.url, key), each)):
+                found.append(each)
     return found
 
 
@@ -73,8 +82,10 @@ def _try_release(key: str, resource: Resource) -> str | None:
         state = state_of(access, resource)
     except OpdError as error:
         return str(error)
-    if state == ABSENT or state in _ENDED:
+    if _is_gone(resource, state):
         return None
+    if state in _DELETING:  # whatever the reply to a repeated delete was
+        return UNDER_WAY
     return (
         f"Its state is {state}." if status < 300 else f"The delete was refused (HTTP {status}); its state is {state}."
     )
@@ -101,3 +112,14 @@ def still_billing(listed: Resources, reasons: dict[str, str]) -> RunFailed:
     lines = [f"STILL BILLING: {each}. {reasons[each.name]}" for each in listed.all() if each.name in reasons]
     mend = f"Run `opd cancel {listed.path.parent.parent}` again, or delete them in the Fireworks console now."
     return RunFailed("\n".join([*lines, mend]))
+
+
+def being_deleted(listed: Resources, reasons: dict[str, str]) -> str:
+    """What to tell the user of those that `release` left. Raises unless each is on its way out."""
+    if any(reason != UNDER_WAY for reason in reasons.values()):
+        raise still_billing(listed, reasons)
+    names = " and ".join(str(each) for each in listed.all() if each.name in reasons)
+    return (
+        f"Fireworks is deleting {names}, which can take an hour. That time counts as spent until the watchdog or "
+        f"`opd cancel {listed.path.parent.parent}` has seen the release."
+    )

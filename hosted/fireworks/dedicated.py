@@ -150,8 +150,8 @@ class Dedicated:
         try:
             live, margin_s = self.listed.live(), self.site.hosted.shutdown_margin
             if left := control.release(self.context.access.key, self.listed, live, margin_s / 2):
-                raise control.still_billing(self.listed, left)
-            if live:
+                self.context.calls.say(control.being_deleted(self.listed, left))
+            elif live:
                 self.context.calls.say("Fireworks confirms that the trainer and the deployment are released.")
         finally:
             if self.watchdog and self.watchdog.stdin:

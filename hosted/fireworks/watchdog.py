@@ -13,13 +13,14 @@ import time
 from pathlib import Path
 
 from opd.hosted.access import key_for
-from opd.hosted.fireworks.control import came_late, release
+from opd.hosted.fireworks.control import UNDER_WAY, came_late, release
 from opd.hosted.resources import Resource, Resources, lease_path
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.runtime.plan import python_module
 
 _LATE_CREATION_S = 600  # the SDK retries a creation for 300 s, and its last request may take a while
 _KEEP_TRYING_S = 7 * 86_400
+_SLOW_DELETE_S = 3600  # what Fireworks's own command line allows a delete
 
 
 def start(run: Path, hang_s: float, usd: float) -> "subprocess.Popen[bytes]":
@@ -67,11 +68,13 @@ def _watch(run: Path, own: list[Resource], hang_s: float, usd: float) -> str:
 
 
 def _insist(run: Path, key: str, live: list[Resource]) -> dict[str, str]:
-    listed, deadline = Resources(run), time.monotonic() + _KEEP_TRYING_S
+    listed, began = Resources(run), time.monotonic()
+    deadline = began + _KEEP_TRYING_S
     while (left := release(key, listed, live, 60)) and time.monotonic() < deadline and run.exists():
         live = [each for each in _latest(listed, live) if each.name in left and each.released_at is None]
         for each in live:
-            _log(f"STILL BILLING: {each}. {left[each.name]}")
+            is_in_time = left[each.name] == UNDER_WAY and time.monotonic() - began < _SLOW_DELETE_S
+            _log(f"{'Waiting for' if is_in_time else 'STILL BILLING:'} {each}. {left[each.name]}")
     return left
 
 

@@ -138,6 +138,38 @@ def test_a_refused_delete_is_loud_until_cancel_succeeds(campaign, tmp_path, monk
     assert spent_usd(campaign.folder) == pytest.approx(campaign.estimated_usd)
 
 
+def test_a_slow_delete_is_neither_a_failure_nor_a_release(campaign, tmp_path, capsys):
+    campaign.service.after_delete = ("JOB_STATE_DELETING_CLEANING_UP", "DELETING")
+    result = campaign.run(site__hosted__shutdown_margin="2s").succeeded()
+    assert "Fireworks is deleting trainer" in result.out
+    assert "Fireworks confirms" not in result.out
+    cancel_hosted(campaign.folder)
+    assert "Fireworks is deleting trainer" in capsys.readouterr().out
+    with pytest.raises(RunFailed, match=r"is deleting.*Nothing was started"):
+        release_leftovers(campaign.folder, 0)
+    assert len(Resources(campaign.path).live()) == 2
+
+    campaign.service.resources.clear()
+    wait_for(lambda: not watchdogs(tmp_path))
+    assert not Resources(campaign.path).live()
+    assert "STILL BILLING" not in (campaign.path / "hosted" / "watchdog.log").read_text()
+
+
+@pytest.mark.parametrize("state", ["FAILED", "EXPIRED"])
+def test_a_trainer_that_has_ended_badly_is_released_and_such_a_deployment_is_not(campaign, state):
+    names = {"trainer": "accounts/test/rlorTrainerJobs/ours", "deployment": "accounts/test/deployments/ours"}
+    campaign.service.resources = {name: {"state": "READY"} for name in names.values()}
+    campaign.service.after_delete = (f"JOB_STATE_{state}", state)
+    campaign.path.mkdir()
+    listed, rest = Resources(campaign.path), {"gpus": 2, "usd_per_hour": 1, "billing_since": time.time()}
+    listed.add([Resource(kind=kind, name=name, url=campaign.service.url, **rest) for kind, name in names.items()])
+    for _ in range(2):  # the second look must not take the trainer for a late creation
+        with pytest.raises(RunFailed, match="STILL BILLING: deployment"):
+            release_leftovers(campaign.folder, 0)
+        assert [each.kind for each in listed.live()] == ["deployment"]
+    assert campaign.service.count("DELETE .*/rlorTrainerJobs/") == 1
+
+
 def test_gpu_time_stops_at_the_budget_with_the_state_saved(campaign):
     # $1 a second, of which the last 60 are the margin. The watchdog would step in 45 seconds after the client.
     settings = {**LONG, "site__hosted__prices__gpu_hour": 600, "site__hosted__shutdown_margin": "60s"}

@@ -11,6 +11,8 @@ _RESOURCE = r"/v1/(accounts/test/(?:rlorTrainerJobs|deployments)/[\w-]+)$"
 class Fireworks(Service):
     name, key = "fireworks", "fw_only_for_tests_4b8a2f"
     trainer_state = "JOB_STATE_RUNNING"
+    after_delete = None
+    """The states in which a delete leaves a trainer and a deployment. None removes them at once."""
     gives_sft_logprobs = True
     """The SDK says that they may be left out."""
 
@@ -142,6 +144,12 @@ class Fireworks(Service):
     def resource(self, request, method, name):
         if name not in self.resources:
             return 404, {"error": "not found"}
+        if method == "DELETE" and self.after_delete:
+            state = self.after_delete["/deployments/" in name]
+            if self.resources[name]["state"] == state:
+                return 409, {"error": "already deleted"}
+            self.resources[name]["state"] = state
+            return {}
         return self.resources.pop(name) if method == "DELETE" else self.resources[name]
 
     @route(r"/hot_load/v1/models/hot_load$")

@@ -11,10 +11,10 @@ import psutil
 
 from opd.hosted.access import key_for
 from opd.hosted.calls import Calls, Stopped
-from opd.hosted.fireworks.control import came_late, release, still_billing
+from opd.hosted.fireworks.control import being_deleted, came_late, release
 from opd.hosted.ledger import read_books
 from opd.hosted.resources import Resources
-from opd.shared.errors import BadInput
+from opd.shared.errors import BadInput, RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import holder, locked
 from opd.tools.report.terminal import say
@@ -73,31 +73,39 @@ def _stop_client(run: RunFolder, patience_s: float) -> None:
             client.kill()
 
 
-def release_leftovers(run: RunFolder, patience_s: float) -> None:
+def _release(run: RunFolder, patience_s: float) -> str | None:
+    """None when all is gone, or else what is being deleted. Raises for anything else that is left."""
     listed = Resources(run.path)
     if unsure := [each for each in listed.all() if each.released_at and not each.was_up]:
         with contextlib.suppress(BadInput):  # without a key, they stay as they were last seen
             listed.reopen(came_late(key_for("fireworks"), unsure))
     if not (live := listed.live()):
-        return
+        return None
     try:
         left = release(key_for("fireworks"), listed, live, patience_s)
     except BadInput as error:
         left = {each.name: str(error) for each in live}
     for each in (each for each in live if each.name not in left):
         say(f"Released {each}.")
-    if left:
-        raise still_billing(listed, left)
+    return being_deleted(listed, left) if left else None
+
+
+def release_leftovers(run: RunFolder, patience_s: float) -> None:
+    """Before a launch, which must not pay for two sets of GPUs at once."""
+    if deleting := _release(run, patience_s):
+        raise RunFailed(f"{deleting} Nothing was started: give this command again when that is done.")
 
 
 def cancel_hosted(run: RunFolder) -> None:
     margin_s = run.read_spec().site.hosted.shutdown_margin
     _stop_client(run, margin_s)
-    release_leftovers(run, min(60, margin_s / 2))
+    if deleting := _release(run, min(60, margin_s / 2)):
+        say(deleting)
+    billing = "Nothing else" if deleting else "Nothing"
     if (found := holder(run.path)) and found.host != socket.gethostname():
-        raise BadInput(f"Nothing bills by the hour, but {found} still runs {run.path}. Give this command there.")
+        raise BadInput(f"{billing} bills by the hour, but {found} still runs {run.path}. Give this command there.")
     with locked(run.path):
         if (run.path / "ledger.json").exists():
             read_books(run.path).write(run.path)
     spent = spent_usd(run)
-    say("Nothing is running or billing by the hour." + ("" if spent is None else f" Spent: about ${spent:,.2f}."))
+    say(f"{billing} is running or billing by the hour." + ("" if spent is None else f" Spent: about ${spent:,.2f}."))
