@@ -60,3 +60,6 @@ class NemoRL(Adapter):
     def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:
         step = _saved(launch.run).get(update)
         return planning.export(spec, launch, step, target) if step else super().export(spec, launch, update, target)
+
+    def export_gpus(self, spec: Spec) -> int | None:
+        return planning.EXPORT_GPUS

@@ -1,5 +1,6 @@
 """NeMo-RL's plans: training on Ray, and the export of a checkpoint."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import yaml
 
 from opd.frameworks.common import staging
 from opd.frameworks.common.layouts import require_layout
-from opd.frameworks.common.ledger import nested
+from opd.frameworks.common.ledger import Ledger, nested
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import ray_cluster
 from opd.frameworks.nemo_rl.places import CONFIG, PROMPTS, ROLES, checkout, converted
@@ -28,6 +29,12 @@ FAILED_SYNC = [
     r"Policy generation (refit|preparation) failed",
 ]
 """After the first three the trainer may wait in its broadcast for ever; after the last, the driver exits with 0."""
+EXPORT_GPUS = 1
+"""The converter seeds Megatron's random numbers on a GPU. The weights stay in host memory."""
+_MEGATRON_PYTHON, _VLLM_PYTHON = "python-MegatronPolicyWorker", "python-VllmAsyncGenerationWorker"
+"""The image has an environment for each kind of worker, under these names."""
+_DRIVER_NEEDS = ("nemo_rl:nemo-rl", "ray:ray>=2.55.1", "torch", "transformers", "omegaconf", "tensorboard", "wandb")
+_MEGATRON_NEEDS = ("megatron.core:megatron-core", "megatron.bridge:megatron-bridge", "transformer_engine")
 
 
 def _obstacle(layout: Layout, recipe: Recipe) -> str | None:
@@ -50,6 +57,30 @@ def _obstacle(layout: Layout, recipe: Recipe) -> str | None:
 def _literal(value: Any) -> Any:
     """OmegaConf would read `${...}` in a path as a reference. Backslashes before it are its escapes."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _in_image(spec: Spec) -> bool:
+    return spec.site.runtime(spec.framework).image is not None
+
+
+def _in_worker(process: Process, name: str, python: str) -> Process:
+    return process.model_copy(update={"name": name, "argv": [python, *process.argv[1:]]})
+
+
+def _checks(spec: Spec, launch: Launch, ledger: Ledger, env: dict[str, str]) -> list[Process]:
+    """None needs a GPU. `check` comes last, so whatever waits for it waits for all."""
+    first = [staging.needs_process(spec, launch, env, _DRIVER_NEEDS)]
+    if _in_image(spec):  # a checkout builds its workers' environments from its lock file, when they start
+        megatron = staging.needs_process(spec, launch, env, _MEGATRON_NEEDS, ["fla:flash-linear-attention"])
+        keywords = nested(ledger.passed)["policy"]["generation"]["vllm_kwargs"]
+        arguments = ["-m", staging.hook("common", "vllm_settings"), json.dumps(keywords)]
+        engines = staging.in_runtime(spec, "engines", arguments, env=env, is_check=True)
+        first += [
+            _in_worker(megatron, "needs-megatron", _MEGATRON_PYTHON),
+            _in_worker(engines, "check-engines", _VLLM_PYTHON),
+        ]
+    after = [each.name for each in first]
+    return [*first, staging.check_process(spec, launch, staging.hook("nemo_rl", "check"), env, after=after)]
 
 
 def plan(spec: Spec, launch: Launch) -> Plan:
@@ -78,7 +109,7 @@ def plan(spec: Spec, launch: Launch) -> Plan:
     )
     setup = [
         staging.version_process(spec, launch, PIN, checkout=source),
-        staging.check_process(spec, launch, staging.hook("nemo_rl", "check"), env),
+        *_checks(spec, launch, ledger, env),
         data_process(launch, "opd.frameworks.nemo_rl.prompts", launch.folder / PROMPTS, launch.models["base"]),
     ]
     files = {
@@ -93,10 +124,7 @@ def plan(spec: Spec, launch: Launch) -> Plan:
 def export(spec: Spec, launch: Launch, step: Path, target: Path) -> Plan:
     """The converter needs Megatron, which the image has in a Python of its own, and which uv adds to a checkout."""
     source = checkout(spec)
-    in_image = spec.site.runtime(spec.framework).image is not None
-    python = (
-        ["python-MegatronPolicyWorker"] if in_image else ["uv", "run", "--project", source, "--extra=mcore", "python"]
-    )
+    python = [_MEGATRON_PYTHON] if _in_image(spec) else ["uv", "run", "--project", source, "--extra=mcore", "python"]
     argv = [
         *python,
         f"{source}/examples/converters/convert_megatron_to_hf.py",
@@ -104,4 +132,6 @@ def export(spec: Spec, launch: Launch, step: Path, target: Path) -> Plan:
         *("--megatron-ckpt-path", step / "policy" / "weights" / "iter_0000000", "--hf-ckpt-path", target),
         "--no-strict",  # it would leave out every shard that also holds the untrained multi-token head
     ]
-    return Plan(processes=[Process(name="export", role="export", argv=list(map(str, argv)), runtime=spec.framework)])
+    gpus = tuple(range(EXPORT_GPUS))
+    converter = Process(name="export", role="export", argv=list(map(str, argv)), runtime=spec.framework, gpus=gpus)
+    return Plan(processes=[converter])

@@ -16,6 +16,8 @@ MEGATRON = "policy.megatron_cfg"
 GENERATION = "policy.generation"
 DISTILLATION = "on_policy_distillation"
 GYM = "env.nemo_gym"
+GRADIENT_ERROR = 4e-7
+"""The largest that its loss gave against the reference's, on the fixed batch, rounded up. See docs/validation.md."""
 
 
 def _batch(ledger: Ledger, launch: Launch) -> None:
@@ -46,9 +48,10 @@ def _loss(ledger: Ledger) -> None:
     ledger.expect("loss", "grpo.overlong_filtering", False)
     ledger.expect("loss", "grpo.seq_logprob_error_threshold", None)
     ledger.set("loss", f"{MEGATRON}.freeze_moe_router", False)  # upstream freezes it
-    ledger.deviate(
-        "loss", "Each token is weighted by an unclipped importance ratio, and every update takes an extra forward pass."
-    )
+    # Upstream sums gradients over micro-batches and ranks in bf16.
+    ledger.set("loss", f"{MEGATRON}.distributed_data_parallel_config.grad_reduce_in_fp32", True)
+    ledger.expect("loss", "loss_fn.force_on_policy_ratio", False)  # the advantage needs the pass that this would skip
+    ledger.note("loss", "measured gradient error", GRADIENT_ERROR)
 
 
 def _optimizer(ledger: Ledger) -> None:
@@ -204,6 +207,7 @@ def _files(ledger: Ledger, launch: Launch) -> None:
     recipe = ledger.spec.recipe
     ledger.set("checkpoint_every", "checkpointing.save_period", recipe.checkpoint_every)
     ledger.set("checkpoint_every", "checkpointing.keep_top_k", len(recipe.checkpoints))  # upstream deletes all but 3
+    ledger.expect("checkpoint_every", "checkpointing.save_optimizer", True)  # or a resume would restart Adam
     ledger.set(FRAMEWORK, "checkpointing.metric_name", None)
     ledger.set(FRAMEWORK, "checkpointing.checkpoint_dir", str(checkpoints(launch.run)))  # it resumes from the newest
     ledger.set(FRAMEWORK, "logger.log_dir", str(launch.folder / OUTPUT))

@@ -24,9 +24,9 @@ class Checkout:
         return run_process(plan, name, folder, self.python, **self.env(process(plan, name)))
 
 
-def checkout(variable, folder, absent, *paths):
-    """`variable` names the checkout, and `variable`_PYTHON an interpreter. `paths` are within the checkout."""
-    source, python = os.environ.get(variable), os.environ.get(f"{variable}_PYTHON")
-    if not (source and python):
-        pytest.skip(f"{variable} and {variable}_PYTHON do not name a checkout and its Python")
-    return Checkout(Path(source), python, [without(folder, absent), *(Path(source, each) for each in paths)])
+def checkout(variable, folder, absent, *paths, python="PYTHON"):
+    """`variable` names the checkout, and `variable`_`python` an interpreter. `paths` are within the checkout."""
+    source, interpreter = os.environ.get(variable), os.environ.get(f"{variable}_{python}")
+    if not (source and interpreter):
+        pytest.skip(f"{variable} and {variable}_{python} do not name a checkout and its Python")
+    return Checkout(Path(source), interpreter, [without(folder, absent), *(Path(source, each) for each in paths)])

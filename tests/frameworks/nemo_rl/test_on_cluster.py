@@ -15,7 +15,7 @@ def runtime(folder, **env):
     script = nemo_stand_in.__file__
     (folder / "bin").mkdir()
     stand_in_python(folder / "bin" / "uv", {"convert_megatron_to_hf.py": script})
-    scripts = {"hooks.check": None, "run_grpo_nemo_gym.py": script, "hooks.roles": None, **NO_RAY}
+    scripts = dict.fromkeys(("hooks.needs", "hooks.check", "hooks.roles")) | {"run_grpo_nemo_gym.py": script, **NO_RAY}
     env["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
     return {"python": stand_in_python(folder / "python", scripts), "env": env}
 

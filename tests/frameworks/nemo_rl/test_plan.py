@@ -45,6 +45,29 @@ def test_one_node_is_left_for_the_trainer(layout, recipe):
     assert ours["cluster"]["num_nodes"] - policy - each * len(teachers["teacher_model_by_agent_name"]) == 1
 
 
+@pytest.mark.parametrize("layout", ["b200x4", "h100x4"])
+def test_gradients_are_summed_in_fp32_and_the_loss_is_no_deviation(layout):
+    assert config(layout)["policy"]["megatron_cfg"]["distributed_data_parallel_config"] == {"grad_reduce_in_fp32": True}
+    assert "loss" not in {each.field for each in plan_for("nemo-rl", layout).deviations}
+
+
+@pytest.mark.parametrize("image", ["/nemo.sqsh", "null"])
+def test_a_cpu_job_can_run_every_check_and_an_images_workers_are_checked_in_their_own_python(image):
+    plan = plan_for("nemo-rl", "h100x4", "mopd", f"site.runtimes.nemo-rl.image={image}")
+    checks = {each.name: each.argv[0] for each in plan.processes if each.is_check}
+    workers = {"needs-megatron": "python-MegatronPolicyWorker", "check-engines": "python-VllmAsyncGenerationWorker"}
+    driver = dict.fromkeys(("version", "needs", "check"), process(plan, "driver").argv[0])
+    assert checks == (driver if image == "null" else driver | workers)
+    assert {name for each in checks for name in process(plan, each).after} == checks.keys() - {"version", "check"}
+
+
+def test_a_later_attempt_has_the_same_checkpoints_and_prompts_to_resume_from():
+    first = plan_for("nemo-rl", "h100x4")
+    later = plan_for("nemo-rl", "h100x4", finished=10, folder=Path("/runs/r/attempts/002-train"))
+    assert later.model_dump_json().replace("002-train", "001-train") == first.model_dump_json()
+    assert config("h100x4")["checkpointing"]["checkpoint_dir"] == "/runs/r/nemo-rl/checkpoints"
+
+
 def test_a_failed_weight_sync_is_fatal_and_a_good_one_is_not():
     assert is_fatal("(Worker pid=1) Error: Worker failed to update weights. Results: [False]")
     assert is_fatal("❌ Policy generation refit failed: boom")
@@ -90,5 +113,6 @@ def test_only_a_whole_checkpoint_is_resumed_or_exported(tmp_path):
     assert adapter.resume_point(launch.run) == 10
     (converter,) = adapter.export(spec, launch, 10, tmp_path / "out").processes
     assert {str(saved / "step_10/policy/weights/iter_0000000"), str(tmp_path / "out")} < set(converter.argv)
+    assert (converter.gpus, adapter.export_gpus(spec)) == ((0,), 1)  # it reads a GPU's random state
     with pytest.raises(RunFailed, match="update 20"):
         adapter.export(spec, launch, 20, tmp_path / "out")

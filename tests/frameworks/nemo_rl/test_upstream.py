@@ -8,6 +8,7 @@ import pytest
 from opd.frameworks.nemo_rl.adapter import NemoRL
 from opd.shared.attempts import write_plan
 from opd.shared.distill.schedule import lr_factor
+from opd.shared.run_folder import RunFolder
 from support.checkouts import checkout
 from support.plans import launch_for, process, spec_for
 
@@ -141,6 +142,18 @@ print("written")
     in_nemo(nemo, plan, folder, code)
     (update,) = NemoRL().updates(folder)
     assert (update.update, update.step_s, update.sync_s, update.reverse_kl, update.grad_norm) == (300, 90.5, 0, 0.25, 2)
+
+
+def test_it_resumes_from_the_checkpoint_that_we_take_for_the_last(nemo, tmp_path):
+    plan, folder = planned(nemo, tmp_path)
+    for name in ("step_2", "step_10", "tmp_step_20"):
+        (tmp_path / "nemo-rl" / "checkpoints" / name).mkdir(parents=True)
+    code = """
+from nemo_rl.utils.checkpoint import CheckpointManager
+from nemo_rl.utils.config import load_config
+print(CheckpointManager(dict(load_config("config.yaml").checkpointing)).get_latest_checkpoint_path())
+"""
+    assert in_nemo(nemo, plan, folder, code).endswith(f"/step_{NemoRL().resume_point(RunFolder(tmp_path))}")
 
 
 def test_the_pin_and_the_files_that_the_plans_name(nemo, tmp_path):
