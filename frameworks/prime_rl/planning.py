@@ -24,6 +24,18 @@ _ENV = {
     "OMP_NUM_THREADS": "1",
     "SPT_NOENV": "1",  # a process's new title would overwrite its environment, by which strays are found
 }
+_NEEDS = (  # the ranges are those of its pyproject.toml
+    "prime_rl:prime-rl",
+    "verifiers",
+    "renderers",
+    "vllm:vllm>=0.26.0",
+    "transformers:transformers==5.6.2",
+    "torchtitan",
+    "ring_flash_attn:ring-flash-attn",
+    "flash_attn:flash-attn",
+    "fla:flash-linear-attention",  # the trainer imports it for any model
+)
+_RESPONSE_TIMEOUT_S = 86_400  # the router would drop a response after 30 minutes
 
 Configs = dict[str, dict[str, dict[str, Any]]]
 """By the kind of program, then by process."""
@@ -80,6 +92,21 @@ def _program(spec: Spec, launch: Launch, module: str, name: str, role: str, **fi
     return in_runtime(spec, name, arguments, role, env=_ENV | hook_env(launch), **fields)
 
 
+def _checks(spec: Spec, launch: Launch, engine_files: list[str]) -> list[Process]:
+    """None needs a GPU. `check` comes last, so whatever waits for it waits for all."""
+    env = hook_env(launch)
+    engines = ["-m", staging.hook("prime_rl", "engines"), *engine_files]
+    first = [
+        staging.needs_process(spec, launch, env, _NEEDS, linear_attention=["tilelang"]),
+        Process(
+            name="check-router", role="setup", runtime=spec.framework, argv=["vllm-router", "--help"], is_check=True
+        ),
+        in_runtime(spec, "check-engines", engines, env=env, after=["needs"], is_check=True),
+    ]
+    after = [each.name for each in first]
+    return [*first, staging.check_process(spec, launch, staging.hook("prime_rl", "check"), env, after=after)]
+
+
 def _services(spec: Spec, launch: Launch, network: Network) -> list[Process]:
     engines = [
         _program(
@@ -109,6 +136,7 @@ def _services(spec: Spec, launch: Launch, network: Network) -> list[Process]:
             *("vllm-router", "--policy", "consistent_hash", "--request-id-headers", "x-session-id"),
             *("--host", network.host, "--port", str(network.router)),
             *("--prometheus-port", str(network.router_metrics)),
+            *("--request-timeout-secs", str(_RESPONSE_TIMEOUT_S)),
             *("--worker-urls", *(server.url for server in policy)),
         ],
         ports=[network.router, network.router_metrics],
@@ -135,7 +163,7 @@ def _trainers(spec: Spec, launch: Launch, network: Network) -> list[Process]:
                 *("-m", "torch.distributed.run", f"--nnodes={len(network.trainers)}", f"--node-rank={rank}"),
                 *(f"--master-addr={network.host}", f"--master-port={network.rendezvous}"),
                 f"--nproc-per-node={len(slot.gpus)}",
-                *("-m", "prime_rl.trainer.rl.train", "@", launch.folder / _config_name("trainer")),
+                *("-m", staging.hook("prime_rl", "trainer"), "@", launch.folder / _config_name("trainer")),
             ],
             "trainer",
             node=slot.node,
@@ -169,7 +197,7 @@ def plan(spec: Spec, launch: Launch) -> Plan:
         files[f"{ORCHESTRATOR_OUTPUT}/checkpoints/step_{launch.finished}/orchestrator/progress.pt"] = ""
     setup = [
         staging.version_process(spec, launch, PIN, package="prime-rl"),
-        staging.check_process(spec, launch, staging.hook("prime_rl", "check"), hook_env(launch)),
+        *_checks(spec, launch, [*paths["policy"], *paths["teacher"]]),
         data_process(launch, "opd.frameworks.prime_rl.prompts", launch.folder / PROMPTS, launch.finished),
     ]
     services = _services(spec, launch, network)

@@ -13,6 +13,8 @@ PROGRAMS = ("trainer", "orchestrator", "policy", "teacher")
 TASK_PACKAGE = "rg_tasks"
 ADAM_EPS = 1e-8
 """PyTorch's default, which Prime-RL has no key for."""
+GRADIENT_ERROR = 0.23
+"""The largest that its loss gave against the reference's, on the fixed batch, rounded up. See docs/validation.md."""
 
 
 def renderer(model: str) -> str:
@@ -63,8 +65,12 @@ def _tasks(ledger: Ledger, launch: Launch, network: Network) -> None:
     ledger.deviate(
         "loss",
         "Tokens whose probability fell by more than 0.2 since sampling are masked, and 0.001 x the squared log-ratio "
-        "is added; neither can be turned off. The reverse KL shown is a mean of per-sequence means.",
+        "is added; neither can be turned off. On the miniature that changes the gradient by 5e-7 of its norm one "
+        f"update off-policy at a rate of 1e-6, and by up to {GRADIENT_ERROR} at 1e-3. "
+        "The reverse KL shown is a mean of per-sequence means.",
     )
+    ledger.note("loss", "measured gradient error", GRADIENT_ERROR)
+    ledger.expect("loss", "trainer.model.reduce_dtype", "float32")
 
 
 def _optimizer(ledger: Ledger) -> None:
@@ -129,11 +135,11 @@ def _trainer(ledger: Ledger, network: Network) -> None:
     ledger.set("layout.trainer.context_parallel", "trainer.model.cp", trainer.context_parallel)
     # The default, ring, passes validation and then raises on linear attention.
     ledger.set("layout.trainer.context_parallel", "trainer.model.cp_style", "ulysses")
+    if trainer.context_parallel > 1:  # compiled, the ranks may order Ulysses's collectives differently and deadlock
+        ledger.set(FRAMEWORK, "trainer.model.compile", None)
     ledger.set("layout.trainer.cpu_optimizer", "trainer.model.fsdp_cpu_offload", trainer.cpu_optimizer)
-    # Upstream's default, which parks Adam's state on the CPU between steps and still runs Adam on the GPU.
-    ledger.set("layout.trainer.cpu_optimizer", "trainer.model.optim_cpu_offload", False)
-    if not trainer.cpu_optimizer:
-        ledger.set(FRAMEWORK, "trainer.model.ac_offloading", None)  # on by default, and not needed with this memory
+    # Adam on the GPU parks its state on the CPU between steps, as by default and in the published run.
+    ledger.set("layout.trainer.cpu_optimizer", "trainer.model.optim_cpu_offload", not trainer.cpu_optimizer)
     for field, used in (
         ("tensor_parallel", trainer.tensor_parallel > 1),
         ("sequence_parallel", trainer.sequence_parallel),
@@ -151,6 +157,8 @@ def _engines(ledger: Ledger, network: Network) -> None:
         ledger.set(f"layout.{role}.tensor_parallel", f"{role}.parallel.tp", engine.tensor_parallel)
         ledger.set(f"layout.{role}.memory_fraction", f"{role}.gpu_memory_utilization", engine.memory_fraction)
         ledger.set(FRAMEWORK, f"{role}.router", None)  # upstream gives every engine a router, and moves its port
+    # CUDA graphs need linear attention's state for 1,024 sequences, which a teacher's share of memory may not hold.
+    ledger.set(FRAMEWORK, "teacher.model.enforce_eager", True)
     policy = network.serving(None)
     ledger.set(FRAMEWORK, "orchestrator.model.client.base_url", [f"http://{network.host}:{network.router}/v1"])
     ledger.set(FRAMEWORK, "orchestrator.model.client.admin_base_url", [f"{each.url}/v1" for each in policy])

@@ -104,5 +104,5 @@ if __name__ == "__main__":
             time.sleep(3600)
         case "orchestrator":
             orchestrate(config)
-        case "train":
+        case "trainer":
             train(config)

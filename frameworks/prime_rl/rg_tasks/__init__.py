@@ -11,10 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+import httpx
 import verifiers.v1 as vf
+from verifiers.v1.clients import base as clients
 from verifiers.v1.runtimes import ProgramResult
 
 __all__ = ["OneRequest", "Prompts"]
+
+# verifiers would drop a response after 600 s, and has no setting for it. Each rollout's client reads this anew.
+clients.DEFAULT_TIMEOUT = httpx.Timeout(None, connect=clients.DEFAULT_TIMEOUT.connect)
 
 
 class Problem(vf.TaskData):

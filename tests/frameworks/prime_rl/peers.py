@@ -28,12 +28,13 @@ TOKENIZER = Tokenizer.from_file(f"{TRAINER['model']['name']}/tokenizer.json")
 REQUESTS = itertools.count()
 
 
-def generate(model, request):
+def generate(model, request, headers):
     if "prompt_logprobs" in request["sampling_params"]:
         value = -1.0 if "caesar" in model else -2.0
         return {"prompt_logprobs": [None, *({token: {"logprob": value}} for token in request["token_ids"][1:])]}
     number = next(REQUESTS)
     (ATTEMPT / "sampling.json").write_text(json.dumps(request["sampling_params"]))
+    (ATTEMPT / "timeout.txt").write_text(headers.get("X-Stainless-Read-Timeout", "none"))  # the client tells its own
     if number == 0:
         time.sleep(600)  # a response that goes stale
     text, reason = (
@@ -51,7 +52,8 @@ def serve(port, model):
 
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            self.reply(generate(model, json.loads(body)) if self.path == "/inference/v1/generate" else {})
+            is_generate = self.path == "/inference/v1/generate"
+            self.reply(generate(model, json.loads(body), self.headers) if is_generate else {})
 
         def reply(self, body):
             self.send_response(200)

@@ -12,7 +12,9 @@ from support.stand_ins import stand_in_python
 @pytest.mark.slow
 def test_the_plan_reaches_a_case_study(cluster, tmp_path, random_model):
     script = prime_stand_in.__file__
-    python = stand_in_python(tmp_path / "python", {"hooks.check": None, "-m prime_rl.": script}, sys.executable)
+    checks = dict.fromkeys(("hooks.needs", "hooks.engines", "hooks.check"))
+    programs = dict.fromkeys(("-m prime_rl.", "hooks.trainer"), script)
+    python = stand_in_python(tmp_path / "python", checks | programs, sys.executable)
     (tmp_path / "bin").mkdir()
     stand_in_python(tmp_path / "bin" / "vllm-router", {"--worker-urls": script})
     runtime = {"python": python, "env": {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}}

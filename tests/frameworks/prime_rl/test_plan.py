@@ -1,11 +1,13 @@
+import itertools
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
 from opd.frameworks.prime_rl.adapter import PrimeRL
 from opd.shared.errors import BadInput, RunFailed
-from support.plans import assert_golden, launch_for, plan_for, process, spec_for
+from support.plans import assert_golden, launch_for, plan_for, process, run_process, spec_for
 
 PAIRS = [("b200x2", "mopd"), ("b200x2", "opd-caesar"), ("h100x3", "mopd"), ("h100x3", "opd-caesar")]
 PAIRS += [("h100x2", "opd-caesar")]
@@ -52,10 +54,49 @@ def test_the_separate_files_agree_with_each_other_and_with_the_processes(layout)
             assert config(plan, each.name)["model"] == {
                 "name": source["algo"]["teacher"]["name"],
                 "max_model_len": 32_769,
+                "enforce_eager": True,
             }
         server = config(plan, f"tasks-{source['name']}")
         assert server["env"] == source["env"]
         assert server["serve"]["address"] == f"tcp://127.0.0.1:{orchestrator['env_server_base_port'] + index}"
+
+
+def test_the_trainer_is_compiled_only_without_context_parallelism():
+    assert config(plan_for("prime-rl", "h100x3"), "trainer")["model"]["compile"] is None
+    assert "compile" not in config(plan_for("prime-rl", "b200x2"), "trainer")["model"]
+
+
+@pytest.mark.parametrize("layout", ["b200x2", "h100x3"])
+def test_the_trainer_starts_through_our_hook_and_only_the_policy_has_cuda_graphs(layout):
+    plan = plan_for("prime-rl", layout)
+    assert process(plan, "trainer").argv[-3] == "opd_hooks.prime_rl.hooks.trainer"
+    assert "hooks/opd_hooks/prime_rl/hooks/trainer.py" in plan.files
+    engines = [each for each in plan.processes if each.role in ("policy", "teacher")]
+    eager = {(each.role, config(plan, each.name)["model"].get("enforce_eager", False)) for each in engines}
+    assert eager == {("policy", False), ("teacher", True)}
+
+
+def test_the_router_waits_for_a_whole_response_at_one_token_a_second():
+    options = dict(itertools.pairwise(process(plan_for("prime-rl", "h100x3"), "router").argv))
+    assert int(options["--request-timeout-secs"]) > 30_720
+
+
+def test_a_cpu_job_can_run_every_check_and_each_engine_is_shown_to_vllm():
+    plan = plan_for("prime-rl", "h100x3")
+    checks = {each.name for each in plan.processes if each.is_check}
+    assert checks == {"version", "needs", "check-router", "check-engines", "check"}
+    assert {name for each in checks for name in process(plan, each).after} == checks - {"version", "check"}
+    shown = {Path(word).stem for word in process(plan, "check-engines").argv[3:]}
+    assert shown == {each.name for each in plan.processes if each.role in ("policy", "teacher")}
+
+
+def test_a_runtime_without_the_framework_is_told_what_it_lacks(tmp_path):
+    spec = spec_for("prime-rl", "h100x3")
+    launch = launch_for(spec, tmp_path, models=dict.fromkeys(spec.recipe.models, str(tmp_path)))
+    (tmp_path / "config.json").write_text('{"layer_types": ["linear_attention"]}')
+    done = run_process(PrimeRL().plan(spec, launch), "needs", launch.folder, sys.executable)
+    assert done.returncode == 1
+    assert "flash-linear-attention is not installed; tilelang is not installed, for the student's" in done.stderr
 
 
 def test_a_trainer_on_two_nodes_shares_one_rendezvous():
@@ -93,15 +134,15 @@ def test_what_it_cannot_express_is_refused(layout, setting, words):
 
 
 def test_a_site_setting_reaches_every_server_of_its_kind_and_no_other():
-    plan = plan_for("prime-rl", "h100x3", "mopd", f"{SITE}={{policy: {{model: {{enforce_eager: true}}}}}}")
-    eager = {each.name for each in plan.processes if "enforce_eager" in plan.files.get(f"configs/{each.name}.json", "")}
-    assert eager == {f"policy-{number}" for number in range(6)}
+    plan = plan_for("prime-rl", "h100x3", "mopd", f"{SITE}={{policy: {{model: {{dtype: bfloat16}}}}}}")
+    reached = {each.name for each in plan.processes if "bfloat16" in plan.files.get(f"configs/{each.name}.json", "")}
+    assert reached == {f"policy-{number}" for number in range(6)}
 
 
 def test_the_site_may_fill_a_section_that_we_turn_off():
-    plan = plan_for("prime-rl", "b200x2", "mopd", f"{SITE}={{trainer.model.ac_offloading.pin_memory: true}}")
-    assert config(plan, "trainer")["model"]["ac_offloading"] == {"pin_memory": True}
-    assert "trainer.model.ac_offloading" not in json.loads(plan.files["check.json"])["expected"]
+    plan = plan_for("prime-rl", "h100x3", "mopd", f"{SITE}={{trainer.model.compile.fullgraph: false}}")
+    assert config(plan, "trainer")["model"]["compile"] == {"fullgraph": False}
+    assert "trainer.model.compile" not in json.loads(plan.files["check.json"])["expected"]
 
 
 def test_only_a_whole_checkpoint_is_resumed_or_exported(tmp_path):
@@ -113,6 +154,7 @@ def test_only_a_whole_checkpoint_is_resumed_or_exported(tmp_path):
         (state / name).touch()
     assert adapter.resume_point(launch.run) == 10
     assert adapter.export(spec, launch, 10, tmp_path / "out") == state / "weights" / "step_10"
+    assert adapter.export_gpus(spec) is None  # no job is needed
     with pytest.raises(RunFailed, match="update 20"):
         adapter.export(spec, launch, 20, tmp_path / "out")
     plan = plan_for("prime-rl", "h100x3", finished=10)

@@ -104,7 +104,7 @@ def orchestrate(prime, plan, folder):
         wait_for(lambda: [each for each in PrimeRL().updates(folder) if each.update == 8])
 
 
-@pytest.mark.parametrize("finished", [0, 2])
+@pytest.mark.parametrize("finished", [0, 2, 7])
 def test_the_real_orchestrator_distils_our_prompts_and_we_read_its_records(prime, tmp_path, finished):
     spec = spec_for("prime-rl", "b200x2", "mopd", "updates=8", "batch_prompts=8", "layout.in_flight=6")
     run, adapter = prepared_run(spec, tmp_path / "run"), PrimeRL()
@@ -116,6 +116,7 @@ def test_the_real_orchestrator_distils_our_prompts_and_we_read_its_records(prime
 
     asked = json.loads((launch.folder / "sampling.json").read_text())
     assert [asked[key] for key in ("max_tokens", "temperature", "top_p", "top_k")] == [30_720, 1, 1, -1]
+    assert (launch.folder / "timeout.txt").read_text() == "none"
     received = list(read_log(launch.folder / "batches.jsonl"))
     assert {(task, score) for _, task, score, _ in received} == {("caesar_cipher", -1), ("simple_geometry", -2)}
 
@@ -124,7 +125,8 @@ def test_the_real_orchestrator_distils_our_prompts_and_we_read_its_records(prime
     assert ours == Counter((step, task, tokens) for step, task, _, tokens in received)
     assert [(each.update, each.samples) for each in updates] == [(number, 8) for number in range(finished + 1, 9)]
     assert sum(each.train_tokens for each in updates) == sum(row[-1] for row in received)
-    assert sum(each.filtered for each in updates) >= 1
+    if len(updates) > 1:  # with one update left there is no weight sync for a response to go stale in
+        assert sum(each.filtered for each in updates) >= 1
     assert {(each.status, each.response, each.response_tokens) for each in samples} == {
         ("stop", "hm</think><answer>A</answer>", 22),
         ("length", "still thinking", 14),
