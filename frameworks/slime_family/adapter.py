@@ -46,6 +46,7 @@ _NEEDS = (
     "sglang:sglang>=0.5.15",  # for --mamba-radix-cache-strategy and --cuda-graph-backend-*
     "sglang_router:sglang-router",
 )
+_LINEAR_ATTENTION = "fla:flash-linear-attention>=0.4.2"  # both images' version; Miles's context parallelism needs it
 _RAY_ENV = {"RAY_memory_monitor_refresh_ms": "0"}  # Ray would kill a rank of CPU Adam on a node that is nearly full
 _TRAINER_ENV = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}  # long samples fragment the trainer's memory
 _CHECKPOINT_SHAPE = ("--mtp-num-layers", "--use-precision-aware-optimizer")
@@ -123,7 +124,7 @@ class SlimeFamily(Adapter):
             version_process(spec, launch, self.pin, checkout=str(source)),
             megatron.model_copy(update={"name": "version-megatron"}),
             sglang.model_copy(update={"name": "version-sglang"}),
-            needs_process(spec, launch, env, [self.name, *_NEEDS, *self.own_needs], ["fla:flash-linear-attention"]),
+            needs_process(spec, launch, env, [self.name, *_NEEDS, *self.own_needs], [_LINEAR_ATTENTION]),
             check_process(spec, launch, hook("slime_family", "check"), env, after=["needs"]),
         ]
 
