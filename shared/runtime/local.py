@@ -7,6 +7,7 @@ from pathlib import Path
 from opd.shared.attempts import Attempt
 from opd.shared.runtime import guard, slurm
 from opd.shared.runtime.allocation import HOST, Allocation, Node, node_name, scratch_for, usable_cores
+from opd.shared.runtime.containers.mounts import mounts_for
 from opd.shared.runtime.guard import Running
 from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.plan import Plan
@@ -16,13 +17,12 @@ __all__ = ["HOST", "Running", "allocation_for", "launched"]
 
 
 def _mounts(owner: Path, plan: Plan, models: Iterable[str]) -> list[Path]:
-    """The owner's folder and every model folder. A hub snapshot is links into its repository's folder."""
+    """The owner's folder, every model folder, and where their links lead."""
     arguments = (argument for process in plan.processes for argument in process.argv if argument.startswith("/"))
     folders = [
         Path(each) for each in (*models, *arguments) if len(each) < 1000 and (Path(each) / "config.json").exists()
     ]
-    whole = (path.parent.parent if path.parent.name == "snapshots" else path for path in folders)
-    return list(dict.fromkeys([owner, *(path for path in whole if not path.is_relative_to(owner))]))
+    return mounts_for(owner, dict.fromkeys(folders))
 
 
 def allocation_for(attempt: Attempt, plan: Plan, site: Site, nodes: list[Node], models: Iterable[str]) -> Allocation:

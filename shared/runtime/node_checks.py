@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import resource
 import socket
 import subprocess
 import sys
@@ -15,6 +16,10 @@ from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.ports import is_free
 
 _PEERS_S = 120
+_LEAST_LIMITS = {
+    "open files": (resource.RLIMIT_NOFILE, 16_384, "a server under load may run out of sockets"),
+    "bytes of locked memory": (resource.RLIMIT_MEMLOCK, 2**30, "InfiniBand may fail to register its buffers"),
+}
 
 
 def _gpu_names() -> list[str] | None:
@@ -70,6 +75,14 @@ def _py_spy_refusal() -> str | None:
     return None if worked else text
 
 
+def low_limits() -> Iterator[str]:
+    """Each process raises its soft limits to the hard ones, which only the cluster's administrator can raise."""
+    for what, (kind, least, risk) in _LEAST_LIMITS.items():
+        hard = resource.getrlimit(kind)[1]
+        if hard != resource.RLIM_INFINITY and hard < least:
+            yield f"has a hard limit of {hard:,} {what}, so {risk}. Ask for slurmd's limit to be raised"
+
+
 def check_node(
     attempt: Attempt, board: Board, plan: Plan, node: int, gpus: tuple[int, str] | None, cpu_will_do: bool
 ) -> Outcome | None:
@@ -85,6 +98,8 @@ def check_node(
         findings += gpu_findings(names, *gpus)
     if refusal := _py_spy_refusal():  # a run without stack dumps is still worth having
         print(f"Warning: py-spy may not attach on {me.name}, so a hang will leave no stack dumps: {refusal}")
+    for warning in low_limits():
+        print(f"Warning: {me.name} {warning}.")
     board.post("checked", node, [(cause, me.name, text) for cause, text in findings])
     board.wait_for("checked", board.keys("listening"), _PEERS_S)
     found = sorted(

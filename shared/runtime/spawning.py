@@ -1,6 +1,5 @@
 """Starting one process of a plan: on the host, in an environment, or in a container."""
 
-import contextlib
 import os
 import secrets
 import signal
@@ -8,8 +7,10 @@ import subprocess
 from pathlib import Path
 
 from opd.shared.files import digest, write_bytes
-from opd.shared.runtime import processes, slurm
+from opd.shared.runtime import processes
 from opd.shared.runtime.allocation import Allocation
+from opd.shared.runtime.containers import Container, Place, container_for, container_of
+from opd.shared.runtime.containers.interface import kernel_root
 from opd.shared.runtime.plan import Process
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.site import Site
@@ -27,19 +28,18 @@ _KERNEL_CACHES = {
 FLIGHT_RECORDER = "nccl-trace-"
 
 
+__all__ = ["FLIGHT_RECORDER", "Spawner", "image_file", "kernel_root"]
+
+
 def image_file(site: Site, image: str) -> Path:
-    """Where an image is, or will be once Enroot has imported it."""
-    return site.cache / "images" / f"{digest(image)[:16]}.sqsh" if "://" in image else Path(image)
-
-
-def kernel_root(site: Site) -> Path:
-    """On the node's own disk, since on NFS a kernel cache hangs or goes stale. It is kept warm for later launches."""
-    return site.scratch_dir / f"opd-kernels-{os.getuid()}"
+    """Where an image is, or will be once it has been imported."""
+    return container_for(site, image).file
 
 
 class Spawner:
     def __init__(self, folder: Path, site: Site, allocation: Allocation, has_gpus: bool = True) -> None:
         self.folder, self.site, self.allocation, self.has_gpus = folder, site, allocation, has_gpus
+        self.place = Place(folder, allocation, has_gpus)
         self._secret = os.environ.get("OPD_LAUNCH_SECRET") or secrets.token_hex(32)
 
     def _variables(self, process: Process, visible_gpus: list[str]) -> dict[str, str]:
@@ -66,9 +66,21 @@ class Spawner:
             env["PYTHONPATH"] = ":".join(paths)
         return env | ({"TZ": process.env["TZ"]} if "TZ" in process.env else {})
 
-    def _step_file(self, process: Process) -> Path | None:
-        is_container = self.site.runtime(process.runtime).image is not None
-        return self.folder / "scripts" / f"{process.name}.step" if is_container else None
+    def _container(self, process: Process) -> Container:
+        return container_of(self.site, process.runtime)
+
+    def with_unpacking(self, own: list[Process]) -> list[Process]:
+        """One node's processes, after an empty one for each image that must be unpacked first."""
+        first: dict[str, Process] = {}
+        waiting = []
+        for process in own:
+            if (container := self._container(process)).is_unpacked_first:
+                name = f"unpack-{process.runtime}-{process.node}"
+                empty = Process(name=name, role="setup", node=process.node, argv=["true"], runtime=process.runtime)
+                after = [*process.after, first.setdefault(container.image, empty).name]
+                process = process.model_copy(update={"after": after})
+            waiting.append(process)
+        return [*first.values(), *waiting]
 
     def write_script(self, process: Process, visible_gpus: list[str]) -> Path:
         script = render(
@@ -77,70 +89,59 @@ class Spawner:
             env=self._variables(process, visible_gpus),
             environment=self.site.runtime(process.runtime).environment,
             folder=self.folder,
-            step_file=self._step_file(process),
+            first_lines=self._container(process).first_lines(process, self.place),
         )
         path = self.folder / "scripts" / f"{process.name}.sh"
         write_bytes(path, script.encode(errors="surrogateescape"))
         return path
 
     def container_prefix(self, process: Process) -> list[str]:
-        runtime, allocation = self.site.runtime(process.runtime), self.allocation
-        if runtime.image is None:
-            return []
-        node = allocation.nodes[process.node]
-        mounts = dict.fromkeys([*allocation.mounts, allocation.scratch, kernel_root(self.site), *runtime.mounts])
-        return [
-            "srun",
-            "--overlap",  # the supervisor's own step holds the node
-            "--nodes=1",
-            "--ntasks=1",
-            f"--nodelist={node.name}",
-            "--cpu-bind=none",
-            f"--job-name={process.name}",
-            f"--container-image={image_file(self.site, runtime.image)}",
-            f"--container-mounts={','.join(f'{path}:{path}' for path in mounts)}",
-            "--container-writable",
-            "--no-container-mount-home",  # the image's own home is where Miles and Slime are installed
-            "--container-remap-root",
-        ]
+        return self._container(process).command(process, self.place)
 
     @property
     def container_variables(self) -> dict[str, str]:
-        """For Enroot. Pyxis drops ENROOT_DATA_PATH, and without these an image would be unpacked under HOME."""
-        return {
-            "XDG_DATA_HOME": str(self.allocation.scratch / "enroot-data"),
-            "XDG_RUNTIME_DIR": str(self.allocation.scratch / "enroot-runtime"),
-            # CUDA_VISIBLE_DEVICES narrows `all`. An image's own `all` would need a driver on a node without GPUs.
-            "NVIDIA_VISIBLE_DEVICES": "all" if self.has_gpus else "void",
-        }
+        """What the site's kind of container adds to the environment."""
+        return container_for(self.site, "any").environment({}, self.place)
+
+    def command(self, process: Process, visible_gpus: list[str]) -> list[str]:
+        """The whole command, once its scripts are written: the site's setup, the container, and the process."""
+        argv = [*self.container_prefix(process), "bash", str(self.write_script(process, visible_gpus))]
+        if not self.site.setup:
+            return argv
+        setup = self.folder / "scripts" / f"{process.name}.setup.sh"  # its own, since other nodes write here too
+        write_bytes(setup, render("setup.sh.j2", lines=self.site.setup).encode())
+        return ["bash", str(setup), *argv]
 
     def start(self, process: Process, log: Path, marker: str) -> subprocess.Popen[bytes]:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        script, prefix = (
-            self.write_script(process, visible.split(",") if visible else []),
-            self.container_prefix(process),
-        )
+        visible, container = os.environ.get("CUDA_VISIBLE_DEVICES"), self._container(process)
+        argv = self.command(process, visible.split(",") if visible else [])
+        container.prepare(process, self.place)
         env = {**os.environ, processes.MARKER: marker, **dict.fromkeys(process.secret_env, self._secret)}
         env["SPT_NOENV"] = "1"  # or a worker that renames itself would overwrite the marker
         for name in ("no_proxy", "NO_PROXY"):  # the nodes talk to each other directly, whatever proxy the site has
             env[name] = ",".join(filter(None, [env.get(name), "localhost", "127.0.0.1", *self.allocation.hosts]))
-        if prefix:
-            env = slurm.step_environment(env) | self.container_variables
         with log.open("ab") as output:
             return subprocess.Popen(
-                [*prefix, "bash", str(script)],
-                env=env,
+                argv,
+                env=container.environment(env, self.place),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 preexec_fn=processes.ended_with_parent(signal.SIGKILL),
             )
 
+    def _by_container(self, started: list[Process]) -> list[tuple[Container, list[Process]]]:
+        groups: dict[str | None, list[Process]] = {}
+        for process in started:
+            groups.setdefault(self.site.runtime(process.runtime).image, []).append(process)
+        return [(container_for(self.site, image), group) for image, group in groups.items()]
+
     def end_steps(self, started: list[Process]) -> None:
-        """A container's processes are children of Slurm's daemon and not ours, so Slurm is asked to end them."""
-        steps = []
-        for path in filter(None, map(self._step_file, started)):
-            with contextlib.suppress(OSError):
-                steps += path.read_text().split()
-        if steps:
-            slurm.cancel(steps, signal_name="TERM")
+        """Signal those of one node's processes that are no descendants of ours."""
+        for container, group in self._by_container(started):
+            container.stop(group, self.place)
+
+    def clean_up(self, started: list[Process]) -> None:
+        """Remove what the containers of one node's processes have left."""
+        for container, group in self._by_container(started):
+            container.clean_up(group[0].node, self.place)

@@ -56,9 +56,9 @@ class Supervisor:
     def __init__(self, attempt: Attempt, node: int = 0) -> None:
         self.attempt, self.node, self.plan, self.site = attempt, node, attempt.plan, attempt.site
         self.allocation, self.board = attempt.allocation, ending.board_of(attempt)
-        self.own = [process for process in self.plan.processes if process.node == node]
         self.marker = processes.marker_of(attempt, node)
         self.spawner = Spawner(attempt.path, self.site, self.allocation, has_gpus=attempt.start.gpus > 0)
+        self.own = self.spawner.with_unpacking([process for process in self.plan.processes if process.node == node])
         self.capture = Capture(attempt.captures, self.site.scrape_interval_s)
         self.children: dict[str, _Child] = {}
         self.reached: set[str] = set()
@@ -92,7 +92,8 @@ class Supervisor:
                 return Outcome(status="stopped")
             if verdict or another_left:
                 return verdict
-            self._start_due()
+            if failure := self._start_due():
+                return failure
             time.sleep(_TICK_S)
 
     def _processes(self) -> list[psutil.Process]:
@@ -111,10 +112,12 @@ class Supervisor:
                 self.board.wait_for("dumped", self.board.keys("leaving"), _DUMPS_S)  # our end would wake their peers
         finally:
             self.capture.stop()
-            self.spawner.end_steps([process for process in self.own if process.name in self.children])
+            started = [process for process in self.own if process.name in self.children]
+            self.spawner.end_steps(started)
             processes.end_all(self._processes, _GRACE_S)
             if verdict and verdict.status == "failed":
                 self._keep_scratch_logs()
+            self.spawner.clean_up(started)
             shutil.rmtree(self.allocation.scratch, ignore_errors=True)
 
     def _keep_scratch_logs(self) -> None:
@@ -135,11 +138,16 @@ class Supervisor:
         work = {process.name for process in self.plan.processes if not process.service}
         return Outcome(status="done") if work and work <= self.reached else None
 
-    def _start_due(self) -> None:
+    def _start_due(self) -> Outcome | None:
         for process in self.own:
             if process.name not in self.children and self.reached.issuperset(process.after):
-                popen = self.spawner.start(process, self.attempt.log(process.name), self.marker)
+                try:
+                    popen = self.spawner.start(process, self.attempt.log(process.name), self.marker)
+                except FileNotFoundError as error:
+                    mend = "Install it, or load it under `setup` in the site"
+                    return Outcome(status="failed", reason=f"There is no {error.filename} for {process.name}. {mend}.")
                 self.children[process.name] = _Child(popen, time.monotonic())
+        return None
 
     def _reach(self, process: Process) -> None:
         self.reached.add(process.name)
@@ -185,4 +193,4 @@ class Supervisor:
         return None
 
     def _is_awaited(self, process: Process) -> bool:
-        return process.service or any(process.name in other.after for other in self.plan.processes)
+        return process.service or any(process.name in other.after for other in (*self.plan.processes, *self.own))

@@ -1,5 +1,6 @@
 """The parts of a site that describe a cluster: its scheduler, and where frameworks are installed."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -52,15 +53,40 @@ class Slurm(Strict):
         return self
 
 
+class Smoke(Strict):
+    """What `--smoke` puts in place of a cluster run's limits."""
+
+    time_limit: Duration | None = None
+    """For each job with GPUs. When not given, `startup_timeout` and a quarter of an hour, within the usual limits."""
+    max_resumes: Annotated[int, Field(ge=0, le=100)] = 0
+
+
+def _as_lines(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or []
+
+
+def _plain_lines(lines: tuple[str, ...]) -> tuple[str, ...]:
+    """A secret may be read from a file or another variable, but not be written out."""
+    for line in lines:
+        if "\0" in line:
+            raise ValueError("this cannot be a line of a shell script")
+        without_secrets(dict.fromkeys(re.findall(r"""\b([A-Z_][A-Z\d_]*)=["']?[^\s"'$`]""", line)))
+    return lines
+
+
+Lines = Annotated[tuple[str, ...], BeforeValidator(_as_lines), AfterValidator(_plain_lines)]
+"""A list, or one text."""
+
+
 def _image(value: Any) -> Any:
     return value if "://" in str(value) else local_path(value)
 
 
 class Runtime(Strict):
-    """Where a framework or an engine runs: in a Pyxis container, in an environment on the host, or else on PATH."""
+    """Where a framework or an engine runs: in a container, in an environment on the host, or else on PATH."""
 
     image: Annotated[str, BeforeValidator(_image)] | None = None
-    """A `.sqsh` file, or `docker://...` for Enroot to import once."""
+    """A `.sqsh` file for Pyxis, a `.sif` for Apptainer, or `docker://...` to import once."""
     environment: LocalPath | None = None
     """A virtual or conda environment."""
     source: str | None = None

@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from opd.shared.spec.cluster import Runtime, Slurm
+from opd.shared.spec.cluster import Lines, Runtime, Slurm, Smoke
 from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.fields import Duration, Environment, LocalPath, Name, Positive, Strict
 from opd.shared.spec.hosted import HostedSite
@@ -40,6 +40,15 @@ class Site(Strict):
     slurm: Slurm = Slurm()
     runtimes: dict[Name, Runtime] = Field(default_factory=dict)
     """By the name of a framework, or `vllm` or `sglang`."""
+    container: Literal["pyxis", "apptainer"] = "pyxis"
+    """What starts the runtimes that are images."""
+    container_options: Lines = ()
+    """Further options of `srun` for Pyxis, or of `apptainer exec`."""
+    unpack_once: bool = True
+    """Pyxis unpacks an image once a node, under a name. A name turns its `use_squashfuse` off."""
+    setup: Lines = ()
+    """Shell lines that run before each process, outside its container."""
+    smoke: Smoke = Smoke()
     network_interface: str | None = None
     scratch_dir: LocalPath = Path("/tmp")
     """On each node's own disk."""

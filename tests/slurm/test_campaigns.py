@@ -49,13 +49,14 @@ def test_the_reference_runs_across_three_nodes_to_a_case_study(cluster, tmp_path
     assert_whole(run.path)
 
 
-def test_a_smoke_run_in_containers_converts_trains_and_exports(toy):
+def test_a_run_under_pyxis_checks_converts_trains_and_exports(toy):
     toy.start(
-        "--smoke",
+        *sets(updates=2),
         *sets(site__runtimes__toy__image=toy.folder / "toy.sqsh", site__runtimes__toy__settings__convert="true"),
     ).succeeded()
     assert toy.ended() == "done"
     assert [(job["stage"], job["gpus"]) for job in toy.chain["jobs"]] == [
+        ("check", 0),
         ("convert", 2),
         ("train", 24),
         ("export", 0),
@@ -63,7 +64,9 @@ def test_a_smoke_run_in_containers_converts_trains_and_exports(toy):
     ]
     assert (toy.run.checkpoint(2) / "model.safetensors").exists()
     (training,) = toy.run.attempts("train")
-    assert len({path.read_text() for path in training.path.glob("scripts/*.step")}) == 3  # each was a Slurm step
+    assert (
+        len({path.read_text() for path in training.path.glob("scripts/*.step")}) == 6
+    )  # three unpacked, and three ran
     assert "version 1.1" in toy.run.read_plan().deviations[-1].reason
     assert "update 2/2" in toy.opd("status", toy.run.path).succeeded().out
     assert "still generating" in toy.opd("logs", toy.run.path, "trainer").succeeded().out

@@ -16,11 +16,13 @@ from opd.shared.hub import download
 from opd.shared.models.tokens import load_tokenizer, problem_prompt
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.child import run_as_child
-from opd.shared.runtime.spawning import image_file
+from opd.shared.runtime.containers import Container, container_of
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
 from opd.tools.campaign.models import Models, teacher_findings, used_runtimes
+
+_NOT_FOUND = 127
 
 
 def _miniature(run: RunFolder, spec: Spec, name: str) -> Path:
@@ -48,20 +50,31 @@ def _fused(spec: Spec, folder: Path, base: Path) -> Path:
     return target / "model"
 
 
-def _unimported(spec: Spec) -> dict[str, Path]:
-    images = (runtime.image for runtime in used_runtimes(spec).values() if runtime.image and "://" in runtime.image)
-    return {image: path for image in images if not (path := image_file(spec.site, image)).exists()}
+def _unimported(spec: Spec) -> list[Container]:
+    containers = (container_of(spec.site, name) for name in used_runtimes(spec))
+    return [each for each in containers if each.is_imported and not each.file.exists()]
 
 
-def _import_image(image: str, path: Path) -> None:
-    with FileLock(path.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+def _import_image(container: Container) -> None:
+    """Layers are kept and unpacked on the node's own disk. The image takes its name once it is whole."""
+    path, site = container.file, container.site
+    with (
+        FileLock(path.with_suffix(".lock")),
+        tempfile.TemporaryDirectory(dir=path.parent) as beside,
+        tempfile.TemporaryDirectory(prefix="opd-import-", dir=site.scratch_dir, ignore_cleanup_errors=True) as scratch,
+    ):
         if path.exists():
             return
-        if shutil.which("enroot") is None:
-            raise BadInput(f"There is no enroot here to import {image}. Import it yourself, and name the .sqsh file.")
-        if subprocess.run(["enroot", "import", "--output", f"{scratch}/image.sqsh", image], check=False).returncode:
-            raise RunFailed(f"Enroot could not import {image}.")
-        Path(scratch, "image.sqsh").rename(path)
+        made = Path(beside) / path.name
+        status = subprocess.run(container.import_command(made, Path(scratch)), check=False).returncode
+        if status == _NOT_FOUND:
+            raise BadInput(
+                f"There is no program here to import {container.image} for {site.container}. Load it under `setup` in "
+                f"the site, or import the image yourself and name the {container.suffix} file."
+            )
+        if status:
+            raise RunFailed(f"{container.image} could not be imported for {site.container}.")
+        made.rename(path)
 
 
 def adopt_folders(run: RunFolder, spec: Spec) -> None:
@@ -115,8 +128,8 @@ def prepare(run: RunFolder) -> None:
             check_teachers(spec.recipe, {"base": base, name: str(folder)})  # fusing gives it the base's tokenizer
             folder = _fused(spec, folder, Path(base))
         models.add(name, source, revision, folder, commit)
-    for image, path in _unimported(spec).items():
-        _import_image(image, path)
+    for container in _unimported(spec):
+        _import_image(container)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,8 @@ class Models:
             if entry and (entry["source"], entry["revision"]) == (source, revision):
                 folder = self.run.path / entry["path"]
                 if (folder / "config.json").exists():
-                    found[name] = str(folder)
+                    # A container would see a link to a snapshot as a folder, from which its own links lead nowhere.
+                    found[name] = str(folder.resolve() if folder.is_symlink() else folder)
         return found
 
     def add(self, name: str, source: str, revision: str | None, folder: Path, commit: str | None = None) -> None:

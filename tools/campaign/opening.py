@@ -16,11 +16,12 @@ from opd.shared.spec.spec import Difference, Spec, differences
 from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import sources
 from opd.tools.campaign import sets
+from opd.tools.campaign.smoke import kept_if_begun, shortened
 from opd.tools.report.terminal import say
 
 
 def _local_recipe(frameworks: Sequence[str], layout: str, settings: Sequence[str]) -> str | None:
-    """The recipe that one of these takes in place of `mini`. All of them then take it, or they could not be compared."""
+    """The recipe that one of these takes in place of `mini`. All of them then take it, to be comparable."""
     for name in map(canonical_name, frameworks):
         loaded = load_layout(layout, settings, name)
         is_mini_here = loaded.is_local and not loaded.hosted and loaded.default_recipe == "mini"
@@ -57,18 +58,8 @@ def resolve(
 
 
 def as_smoke(spec: Spec) -> Spec:
-    """Two short updates, which still take a weight sync, a save and an export through their paces."""
-    recipe, sampling = spec.recipe, spec.recipe.sampling
-    short = {
-        "name": f"{recipe.name}-smoke",
-        "updates": 2,
-        "checkpoint_every": 2,
-        "sampling": sampling.model_copy(update={"response_tokens": min(sampling.response_tokens, 512)}),
-        "benchmark": recipe.benchmark.model_copy(update={"enabled": False}),
-    }
-    if spec.layout.hosted:
-        short["hosted"] = recipe.hosted.for_smoke(recipe.teachers)
-    return spec.model_copy(update={"recipe": recipe.model_copy(update=short)})
+    """Two short updates, which still take every stage through its paces."""
+    return shortened(spec)
 
 
 def resolve_all(
@@ -93,7 +84,7 @@ def _as_started(spec: Spec, run: RunFolder) -> tuple[Spec, RunFolder]:
     """A run that began on a built-in layout's general values keeps them, where its framework now has its own."""
     if not (run.spec_path.exists() and run.attempts()):
         return spec, run
-    stored = run.read_spec().layout
+    spec, stored = kept_if_begun(spec, run), run.read_spec().layout
     found = changes(spec.model_copy(update={"layout": stored}), spec)
     tuned = [
         change

@@ -14,6 +14,7 @@ from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
+from opd.shared.runtime.containers import container_of
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
@@ -100,6 +101,9 @@ def recipe_findings(spec: Spec, plan: Plan | None) -> Iterator[str]:
     for name, model in recipe.models.items():
         if recipe.check_teachers and name != "base" and model == recipe.models["base"]:
             yield f"{name} {IS_THE_STUDENT}"
+    for name in used_runtimes(spec):
+        if refusal := container_of(spec.site, name).refusal:
+            yield f"runtimes.{name}.image: {refusal}"
     if spec.site.max_usd is not None and spec.usd_per_hour is None:
         yield "max_usd cannot be kept without a price. Set layout.gpu, and that GPU's usd_per_hour in the site."
 
@@ -109,9 +113,13 @@ def _path_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
     for name, (source, _) in spec.recipe.models.items():
         if is_folder(source) and not (Path(source) / "config.json").is_file():
             yield f"{name}: {source} is not a Hugging Face model folder: it has no config.json."
+        files = sorted(Path(source).glob("*.safetensors")) if is_folder(source) else []
+        for link in [path for path in files if not path.exists()][:1]:
+            yield f"{name}: {link} is a link to a file that is gone. Download the model again."
+    started = {spec.framework, site.benchmark.engine} if spec.recipe.benchmark.enabled else {spec.framework}
     for name, runtime in used_runtimes(spec).items():
-        if runtime.image and spec.layout.is_local and name == spec.framework:
-            yield f"runtimes.{name}.image: containers are started through Slurm, so `local` needs an environment."
+        if spec.layout.is_local and name in started and container_of(site, name).needs_slurm:
+            yield f"runtimes.{name}.image: Pyxis needs Slurm. On `local`, use an environment or `container: apptainer`."
         image = [Path(runtime.image)] if runtime.image and "://" not in runtime.image else []
         python = [runtime.environment / "bin" / runtime.python] if runtime.environment else []
         yield from (
@@ -121,15 +129,16 @@ def _path_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
             paths |= {f"runtimes.{name}.mounts.{index}": path for index, path in enumerate(runtime.mounts)}
             paths |= {model: Path(source) for model, (source, _) in spec.recipe.models.items() if is_folder(source)}
             paths["cache_dir"] = site.cache
+    is_parsed = not spec.layout.is_local or any(site.runtime(name).image for name in started)
     for key, path in paths.items():
-        if not spec.layout.is_local and (bad := sorted(set(str(path)) & set(slurm.UNSAFE_IN_PATHS))):
-            yield f"{key}: Slurm or Pyxis would misread {bad[0]!r} in {str(path)!r}. Choose a path without it."
+        if is_parsed and (bad := sorted(set(str(path)) & set(slurm.UNSAFE_IN_PATHS))):
+            yield f"{key}: Slurm or a container would misread {bad[0]!r} in {str(path)!r}. Choose a path without it."
 
 
 def _glimpse(source: str, revision: str | None) -> tuple[str, int] | None:
     """A folder with the model's tokenizer, and the size of its weights. What cannot be had now waits for `assets`."""
     if is_folder(source):
-        return source, sum(path.stat().st_size for path in Path(source).glob("*.safetensors"))
+        return source, sum(path.stat().st_size for path in Path(source).glob("*.safetensors") if path.exists())
     if source.startswith(MINIATURE):
         return None
     from huggingface_hub import errors, hf_hub_download, model_info

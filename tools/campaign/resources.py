@@ -1,6 +1,7 @@
 """What each stage asks Slurm for, and the most that all of them can cost."""
 
 import dataclasses
+from typing import Any
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.errors import OpdError
@@ -9,6 +10,7 @@ from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.fields import clock
 from opd.shared.spec.spec import Spec
+from opd.tools.campaign import smoke
 from opd.tools.campaign.preview import conversion, stand_in_launch
 from opd.tools.campaign.spending import spent_usd, usd
 from opd.tools.evaluation.serving import Fleet
@@ -22,24 +24,36 @@ def _gpus_of(plan: Plan) -> int:
     return max((gpu + 1 for process in plan.processes for gpu in process.gpus or ()), default=0)
 
 
+def _export_gpus(spec: Spec, run: RunFolder) -> int | None:
+    """An adapter that does not state them is asked for its plan, which it may not have before a checkpoint."""
+    adapter = adapter_for(spec.framework)
+    if (stated := adapter.export_gpus(spec)) is not None:
+        return stated
+    try:
+        way = adapter.export(spec, stand_in_launch(spec, run), spec.recipe.updates, run.path / "plan" / "weights")
+    except OpdError:  # the framework exports as it trains, or cannot say yet how
+        return None
+    return _gpus_of(way) if isinstance(way, Plan) else None
+
+
 def requests(spec: Spec, run: RunFolder) -> dict[str, Request]:
     """The stages that this run can have, in order."""
     site, layout, adapter = spec.site, spec.layout, adapter_for(spec.framework)
     limit, whole_model = site.slurm.stage_time_limit, site.slurm.memory_gb_per_gpu * layout.gpus_per_node // 2
-    found = [Request("assets", limit)]
+
+    def job(stage: str, gpus: int, **more: Any) -> Request:
+        return Request(stage, smoke.limit_s(site, limit) if gpus and smoke.is_smoke(spec) else limit, gpus=gpus, **more)
+
+    found = [Request("assets", limit), Request("check", limit)]
     if plan := conversion(spec, run, adapter):
-        found.append(Request("convert", limit, gpus=_gpus_of(plan), memory_gb=whole_model))
+        found.append(job("convert", _gpus_of(plan), memory_gb=whole_model))
     found.append(Request("train", site.time_limit or 0, len(layout.nodes), layout.gpus_per_node, whole_nodes=True))
-    try:
-        way = adapter.export(spec, stand_in_launch(spec, run), spec.recipe.updates, run.path / "plan" / "weights")
-    except OpdError:  # the framework exports as it trains, or cannot say yet how
-        way = None
-    if isinstance(way, Plan):
-        found.append(Request("export", limit, gpus=_gpus_of(way), memory_gb=whole_model))
-    else:
+    if (gpus := _export_gpus(spec, run)) is None:
         found.append(Request("export", limit))
+    else:
+        found.append(job("export", gpus, memory_gb=whole_model))
     if spec.recipe.benchmark.enabled:
-        found.append(Request("benchmark", limit, gpus=Fleet.of(spec).gpus))
+        found.append(job("benchmark", Fleet.of(spec).gpus))
     return {request.stage: request for request in [*found, Request("report", limit)]}
 
 
@@ -81,6 +95,9 @@ def cost_ceiling(spec: Spec, run: RunFolder) -> str:
         return text
     jobs = [usd(spec, each.nodes * each.gpus, each.seconds) or 0.0 for each in requests(spec, run).values()]
     ceiling = sum(jobs) + site.slurm.max_resumes * max(jobs)
+    if smoke.is_smoke(spec):
+        ceiling += attempt
+        text += " A smoke run makes two; smoke.time_limit in the site changes their length."
     if site.max_usd is not None and site.max_usd < ceiling:
         return f"{text}\nThe whole run stops at ${site.max_usd:,.2f} (max_usd)."
     worst = f"With every stage and {site.slurm.max_resumes} resumes at their time limits: ${ceiling:,.2f}."

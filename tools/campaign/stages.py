@@ -17,8 +17,9 @@ from opd.shared.runtime.plan import Plan, Process, python_module
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import sources, splits_of
-from opd.tools.campaign import sets
+from opd.tools.campaign import checking, sets, smoke
 from opd.tools.campaign.assets import check_prompts, check_teachers, lacks_assets
+from opd.tools.campaign.exports import unexported as unexported
 from opd.tools.campaign.models import Models
 from opd.tools.campaign.preview import CLUSTER_PORTS, conversion
 from opd.tools.campaign.probing import with_probe
@@ -60,7 +61,8 @@ class Campaign:
         return Launch(self.run, attempt.path, self.models, hosts, ports, cores, attempt.start.resumed_after, scratch)
 
     def training_plan(self, launch: Launch) -> Plan:
-        plan = with_probe(self.adapter.plan(self.spec, launch), self.spec, launch)
+        planned = smoke.for_launch(self.spec, self.adapter, launch.finished)
+        plan = with_probe(self.adapter.plan(planned, launch), self.spec, launch)
         self.run.write_plan(plan)
         return plan
 
@@ -99,6 +101,18 @@ def _run_on_this_node(campaign: Campaign, attempt: Attempt, plan: Plan) -> None:
         running.wait()
 
 
+def check(campaign: Campaign) -> None:
+    spec, run = campaign.spec, campaign.run
+    if due := checking.due(spec, run):
+        attempt = campaign.new_attempt("check")
+        hosts = [HOST] * max(1, len(spec.layout.nodes))
+        with attempt.concluding():
+            plan = checking.plan_of(due, spec, campaign.launch(attempt, hosts, usable_cores()))
+            _run_on_this_node(campaign, attempt, plan)
+        for warning in checking.record(attempt, due, spec):
+            say(warning)
+
+
 def convert(campaign: Campaign) -> None:
     if conversion(campaign.spec, campaign.run, campaign.adapter):
         attempt = campaign.new_attempt("convert")
@@ -108,6 +122,12 @@ def convert(campaign: Campaign) -> None:
 
 def train(campaign: Campaign) -> None:
     """On this machine. On a cluster, `jobs.train_on_node` takes its place."""
+    _launch_training(campaign)
+    if smoke.has_paused(campaign.spec, campaign.run):
+        _launch_training(campaign)
+
+
+def _launch_training(campaign: Campaign) -> None:
     spec, run, adapter = campaign.spec, campaign.run, campaign.adapter
     finished = adapter.resume_point(run)
     if finished >= spec.recipe.updates:
@@ -126,15 +146,8 @@ def train(campaign: Campaign) -> None:
             else:
                 report(last.update, "" if last.reverse_kl is None else f"reverse KL {last.reverse_kl:.3f}")
 
-        with launched(attempt, plan, spec.site, campaign.lock, SUPERVISOR) as running:
+        with launched(attempt, plan, spec.site, campaign.lock, SUPERVISOR, campaign.models.values()) as running:
             running.wait(show, tick_s=1)
-
-
-def unexported(spec: Spec, run: RunFolder) -> list[int]:
-    """Checkpoints that a since changed recipe never saved are not waited for."""
-    changed_after = max((change["after_update"] for change in run.recipe_changes()), default=0)
-    wanted = (update for update in spec.recipe.checkpoints if update > changed_after or update == spec.recipe.updates)
-    return [update for update in wanted if not run.checkpoint(update).exists()]
 
 
 def export(campaign: Campaign) -> None:
@@ -172,4 +185,4 @@ def report(campaign: Campaign) -> None:
     print_summary(study, campaign.run)
 
 
-STAGES = {stage.__name__: stage for stage in (assets, convert, train, export, benchmark, report)}
+STAGES = {stage.__name__: stage for stage in (assets, check, convert, train, export, benchmark, report)}

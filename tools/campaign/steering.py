@@ -17,9 +17,10 @@ from opd.shared.runtime import ending, slurm
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import jobs, preflight, sets, stages
+from opd.tools.campaign import checking, jobs, preflight, sets, smoke
 from opd.tools.campaign.assets import lacks_assets
 from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, jobs_folder
+from opd.tools.campaign.exports import unexported
 from opd.tools.campaign.models import Models
 from opd.tools.campaign.resources import STEERING, requests, within_budget
 from opd.tools.evaluation.run_benchmarks import has_work
@@ -38,10 +39,12 @@ def _has_work(stage: str, spec: Spec, run: RunFolder) -> bool:
     match stage:
         case "assets":
             return lacks_assets(run, spec)
+        case "check":
+            return bool(checking.due(spec, run))
         case "train":
             return adapter_for(spec.framework).resume_point(run) < spec.recipe.updates
         case "export":
-            return bool(stages.unexported(spec, run))
+            return bool(unexported(spec, run))
         case "benchmark":
             sets.borrow_benchmarks(run, spec)
             return has_work(run, Models(run).ready(spec.recipe))
@@ -122,6 +125,11 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
     last = chain.jobs[-1]
     failure, last.is_settled = _settle(run, last), True
     chain.resumes += jobs.restarts(run, last.id)
+    if failure is None and last.stage == "train" and smoke.has_paused(spec, run):
+        chain.message = "The smoke run has saved, and now resumes from that checkpoint."
+        return
+    if failure is None and last.stage == "check":
+        chain.message = "\n".join(checking.warnings(run))
     if failure is None and last.stage == "train" and _has_work("train", spec, run):
         failure = diagnosis_of("unknown", f"Training exited without a checkpoint of update {spec.recipe.updates}.")
     if failure is None:
@@ -136,6 +144,8 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
         chain.message = f"Resuming after {failure.cause} ({chain.resumes} of {spec.site.slurm.max_resumes})."
     else:
         chain.state, chain.message = "failed", f"The {last.stage} job failed.\n{failure}\n{refusal}".strip()
+        if last.stage == "check":
+            chain.message += f"\n{checking.last_words(run, last.id)}"
 
 
 def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:

@@ -13,7 +13,9 @@ from opd.shared.runtime.node_checks import check_node
 from opd.shared.runtime.plan import Deviation, Placement
 from opd.shared.runtime.supervisor import Supervisor
 from opd.shared.runtime.watchdog import Watchdog
+from opd.tools.campaign import smoke
 from opd.tools.campaign.spending import spent_usd
+from opd.tools.campaign.versions import version_difference
 
 
 class TrainingWatch:
@@ -33,11 +35,14 @@ class TrainingWatch:
         self.watched: set[str] = set()
         self.versions = {each.name: each.pinned_version for each in supervisor.plan.processes if each.pinned_version}
         self.next_read: float | None = None
+        self.pauses = supervisor.node == 0 and smoke.is_stopped_by_us(spec, self.adapter, self.attempt)
 
     def __call__(self) -> Outcome | None:
         if self.next_read is None:
             self.next_read = 0.0
             return self._begin()
+        if self.pauses and self.adapter.resume_point(self.run) == smoke.PAUSE_AFTER:
+            return self._pause()
         if (began := time.monotonic()) < self.next_read:
             return None
         is_lead = self.supervisor.node == 0
@@ -48,6 +53,13 @@ class TrainingWatch:
                 traceback.print_exc()
         self.next_read = began + max(1.0, 30 * (time.monotonic() - began))
         return self.watchdog.check(time.time(), self.updates, self.supervisor.all_started) if is_lead else None
+
+    def _pause(self) -> Outcome:
+        """What the saved update shows is judged first, since the next launch does not see it."""
+        self._read_updates()
+        self._read_versions()
+        lost = self.watchdog.check(time.time(), self.updates, self.supervisor.all_started)
+        return lost or Outcome(status="done", reason="A smoke run stops after its first save, to resume from it.")
 
     def _begin(self) -> Outcome | None:
         supervisor, layout = self.supervisor, self.spec.layout
@@ -85,11 +97,8 @@ class TrainingWatch:
 
     def _compare_version(self, found: str, pin: str) -> None:
         """Images float, so another version is a recorded deviation and not a failure."""
-        if found.startswith(pin) or (len(found) >= 7 and pin.startswith(found)):  # a commit may be abbreviated
+        if (reason := version_difference(self.spec.framework, found, pin)) is None:
             return
-        reason = (
-            f"{self.spec.framework} reports version {found or 'nothing'}, where the adapter was checked against {pin}."
-        )
         print(f"Warning: {reason}")
         plan = self.run.read_plan() or self.supervisor.plan
         self.run.write_plan(

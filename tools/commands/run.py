@@ -18,7 +18,7 @@ Layout = Annotated[
     str, typer.Argument(help="local, b200x2, h100x3, h100x2, b200x3, b200x4, h100x4, serverless, dedicated, or a file.")
 ]
 Out = Annotated[Path | None, typer.Option(metavar="RUN", help="Default: runs/FRAMEWORK-LAYOUT-RECIPE.")]
-Smoke = Annotated[bool, typer.Option("--smoke", help="Two short updates, a save and an export, and no benchmark.")]
+Smoke = Annotated[bool, typer.Option("--smoke", help="Two short updates through every stage, with a resume.")]
 Budget = Annotated[
     str | None, typer.Option(metavar="USD", help="The most that a run may cost: --set site.max_usd=USD.")
 ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opd.shared.errors import BadInput
 from opd.shared.runtime import slurm
-from opd.shared.runtime.spawning import image_file
+from opd.shared.runtime.containers import Container, container_of
 from opd.shared.spec.loader import default_site
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.one_job import run_as_job
@@ -25,6 +25,23 @@ def sized(request: Request, stored: Spec | None = None) -> Request:
     return dataclasses.replace(request, gpus=spec.site.benchmark.gpus or spec.layout.gpus_per_node)
 
 
+def _check_image(container: Container, key: str, has_slurm: bool) -> None:
+    if container.refusal:
+        raise BadInput(f"{key}.image: {container.refusal}")
+    if container.needs_slurm and not has_slurm:
+        raise BadInput(
+            f"{key}.image: Pyxis needs Slurm. Add --slurm, set `container: apptainer` or name an environment."
+        )
+    if container.file.exists():
+        return
+    absent = f"{key}.image: there is no {container.file}."
+    if not container.is_imported:
+        raise BadInput(absent)
+    scratch = container.site.scratch_dir / f"opd-import-{os.getuid()}"
+    folders = shlex.join(["mkdir", "-p", str(container.file.parent), str(scratch)])
+    raise BadInput(f"{absent} Run: {folders} && {shlex.join(container.import_command(container.file, scratch))}")
+
+
 def check_engines(request: Request, spec: Spec) -> None:
     """What can be refused before a model is downloaded or a GPU is paid for."""
     fleet, visible = Fleet.of(spec), os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -33,13 +50,8 @@ def check_engines(request: Request, spec: Spec) -> None:
         raise BadInput(f"{fleet.gpus} GPUs are asked for, but CUDA_VISIBLE_DEVICES is {visible}. Lower --gpus.")
     if runtime.environment and not (runtime.environment / "bin" / runtime.python).exists():
         raise BadInput(f"{key}.environment: there is no {runtime.environment / 'bin' / runtime.python}.")
-    if runtime.image and not (request.slurm or slurm.own_job()):
-        raise BadInput(f"{key}.image: containers are started through Slurm. Add --slurm, or name an environment.")
-    if runtime.image and not (path := image_file(spec.site, runtime.image)).exists():
-        command = shlex.join(["enroot", "import", "--output", str(path), runtime.image])
-        raise BadInput(
-            f"{key}.image: there is no {path}." + f" Make its folder, and run: {command}" * ("://" in runtime.image)
-        )
+    if runtime.image:
+        _check_image(container_of(spec.site, fleet.engine), key, has_slurm=bool(request.slurm or slurm.own_job()))
 
 
 def submit(request: Request, spec: Spec, model: Path, folder: Path) -> None:

@@ -82,7 +82,7 @@ def _python(spec: Spec, engine: str) -> str:
     return spec.site.runtime(engine).python
 
 
-def _processes(fleet: Fleet, models: Mapping[str, str], spec: Spec, ports: range) -> list[Process]:
+def engine_processes(fleet: Fleet, models: Mapping[str, str], spec: Spec, ports: range) -> list[Process]:
     wanted, context, servers = spec.site.benchmark, spec.recipe.sampling.context_tokens, []
     for number, (gpus, port) in enumerate(zip(fleet.shares, ports, strict=False)):
         name = f"engine-{number}"
@@ -102,7 +102,8 @@ def _processes(fleet: Fleet, models: Mapping[str, str], spec: Spec, ports: range
         else:
             ((model, folder),) = models.items()
             in_flight = wanted.in_flight or IN_FLIGHT
-            serving = Serving(model, Path(folder), context, fleet.tensor_parallel, wanted.memory_fraction, in_flight)
+            real = Path(folder).resolve()  # in a container, a link to a snapshot would be a folder of broken links
+            serving = Serving(model, real, context, fleet.tensor_parallel, wanted.memory_fraction, in_flight)
             runtime = spec.site.runtime(fleet.engine).model_copy(update={"python": _python(spec, fleet.engine)})
             server = engine_server(fleet.engine, name, serving, runtime, host=HOST, port=port, gpus=gpus)
         servers.append(server.model_copy(update={"optional": len(fleet.shares) > 1}))
@@ -135,7 +136,7 @@ def _serve(fleet: Fleet, benchmarks: Sequence[Benchmark], folders: Mapping[str, 
     with contextlib.ExitStack() as stack:
         ports = stack.enter_context(claimed_ports())
         models = {_served_name(each): folders[each.name] for each in benchmarks}
-        plan = Plan(processes=_processes(fleet, models, spec, ports))
+        plan = Plan(processes=engine_processes(fleet, models, spec, ports))
         attempt = new_attempt(lock.folder, Start(stage="benchmark", gpus=fleet.gpus))
         running = stack.enter_context(launched(attempt, plan, spec.site, lock))
         urls = [f"http://{HOST}:{process.ports[0]}" for process in plan.processes]

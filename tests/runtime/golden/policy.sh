@@ -4,6 +4,9 @@
 set -eu
 echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >'/work/my run/plan/scripts/policy.step'
 unset XDG_DATA_HOME XDG_RUNTIME_DIR  # they were for Enroot
+# A login shell's limits are inherited. A server needs sockets for each response in flight, and InfiniBand locks memory.
+ulimit -S -n hard 2>/dev/null || true
+ulimit -S -l hard 2>/dev/null || true
 unset ROCR_VISIBLE_DEVICES  # some Slurm builds set it beside CUDA_VISIBLE_DEVICES, and verl then refuses to start
 export PYTHONUNBUFFERED=1
 export TRITON_CACHE_DIR=/tmp/opd-kernels-UID/16766117/policy/triton

@@ -3,24 +3,28 @@
 import sys
 from pathlib import Path
 
+from opd.frameworks.common import staging
 from opd.shared.adapter import Adapter
 from opd.shared.distill.journal import Journal
 from opd.shared.runtime.plan import Plan, Process
 
-PROGRAM = [sys.executable, "-S", str(Path(__file__).with_name("toy_program.py"))]
+PROGRAM = Path(__file__).with_name("toy_program.py")
 
 
 class Toy(Adapter):
     trainer = "train"
 
     def plan(self, spec, launch):
+        runtime, files = spec.site.runtime("toy"), {PROGRAM.name: PROGRAM.read_text()}
+        python = runtime.python if spec.site.container == "apptainer" else sys.executable  # Pyxis is only pretended
+        program = [python, "-S", str(launch.folder / PROGRAM.name)]
         servers = [
             Process(
                 name=name,
                 role=name,
                 node=node,
                 gpus=(0, 1),
-                argv=[*PROGRAM, "serve", name, launch.hosts[node], str(port)],
+                argv=[*program, "serve", name, launch.hosts[node], str(port)],
                 ports=[port],
                 service=True,
                 ready_url=f"http://{launch.hosts[node]}:{port}/",
@@ -29,12 +33,16 @@ class Toy(Adapter):
             for name, node, port in (("policy", 1, launch.ports[0]), ("teacher", 2, launch.ports[1]))
         ]
         version = Process(name="version", role="setup", argv=["echo", "1.1"], pinned_version="1.0")
+        checks = [version.model_copy(update={"is_check": bool(runtime.image)})]  # without an image, no check job
+        if needs := runtime.settings.get("needs"):
+            checks.append(staging.needs_process(spec, launch, staging.hook_env(launch), needs))
+            files |= staging.hook_files()
         numbers = [str(launch.finished), str(spec.recipe.updates)]
-        argv = [*PROGRAM, self.trainer, *numbers, str(launch.run.path), *(each.ready_url for each in servers)]
+        argv = [*program, self.trainer, *numbers, str(launch.run.path), *(each.ready_url for each in servers)]
         trainer = Process(
             name="trainer", role="trainer", argv=argv, after=["version", "policy", "teacher"], runtime="toy"
         )
-        return Plan(processes=[version, *servers, trainer])
+        return Plan(processes=[*checks, *servers, trainer], files=files)
 
     def convert(self, spec, launch):
         target = launch.run.path / "converted"
@@ -47,9 +55,8 @@ class Toy(Adapter):
         return max((int(path.suffix[1:]) for path in run.path.glob("saved.*")), default=0)
 
     def export(self, spec, launch, update, target):
-        return Plan(
-            processes=[Process(name="export", role="trainer", argv=["cp", "-r", launch.models["base"], str(target)])]
-        )
+        argv = ["cp", "-rL", launch.models["base"], str(target)]
+        return Plan(processes=[Process(name="export", role="trainer", argv=argv, runtime="toy")])
 
     def updates(self, attempt):
         return Journal(attempt).updates()

@@ -29,9 +29,12 @@ def wait_for_samples(urls):
 
 
 def train(finished, updates, run, *urls):
+    print(f"Python is {sys.executable}")
     for update in range(int(finished) + 1, int(updates) + 1):
         wait_for_samples(urls)
         while update == 3 and Path(run, "hold").exists():
+            wait_for_samples(urls)
+        while FAULT == "slow second update" and (update, finished) == (2, "0"):
             wait_for_samples(urls)
         with Path("updates.jsonl").open("a") as log:
             print(json.dumps({"update": update, "ended_at": time.time(), "step_s": 0.1, "train_tokens": 100}), file=log)

@@ -1,0 +1,103 @@
+"""What the check stage plans and when it is due. `tests/slurm/test_apptainer.py` runs it."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+
+import pytest
+
+from opd.frameworks.reference.adapter import Reference
+from opd.shared.attempts import Start, new_attempt
+from opd.shared.engines import flag_check
+from opd.shared.engines.servers import Serving, engine_server
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.plan import Plan, Process
+from opd.shared.spec.cluster import Runtime
+from opd.shared.spec.loader import load_spec
+from opd.tools.campaign import checking
+from opd.tools.campaign.models import Models
+from opd.tools.campaign.preview import stand_in_launch
+
+PLAN = Plan(
+    processes=[
+        Process(name="prepare", role="setup", node=1, argv=["true"]),
+        Process(name="parse", role="setup", node=2, gpus=(0,), argv=["true"], after=["prepare"], is_check=True),
+        Process(name="trainer", role="trainer", argv=["true"], after=["parse"]),
+    ]
+)
+
+
+def spec_with(*settings, layout="h100x3"):
+    return load_spec("reference", layout, "opd-caesar", "example", ["site.benchmark.engine=vllm", *settings])
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(Reference, "plan", lambda *args: PLAN)
+    (tmp_path / "config.json").write_text("{}")
+    found = RunFolder(tmp_path / "run")
+    for name, (source, revision) in spec_with().recipe.models.items():
+        Models(found).add(name, source, revision, tmp_path)
+    return found
+
+
+def planned(spec, run):
+    launch = dataclasses.replace(stand_in_launch(spec, run), models=Models(run).ready(spec.recipe))
+    return checking.plan_of(checking.due(spec, run), spec, launch)
+
+
+def test_checks_and_what_they_wait_for_run_on_one_node_without_gpus(run):
+    processes = planned(spec_with(), run).processes
+    assert [each.name for each in processes] == ["read-reference", "prepare", "parse", "read-vllm", "engine-flags"]
+    assert {(each.node, each.gpus) for each in processes} == {(0, ())}
+    assert processes[-1].after == ["read-vllm"]
+    assert "--max-model-len" in processes[-1].argv
+
+
+def test_on_one_machine_the_plans_checks_run_only_with_training(run):
+    assert list(checking.due(spec_with(layout="local"), run)) == ["engine"]
+
+
+def test_a_check_repeats_only_when_something_has_changed(run, monkeypatch):
+    spec, attempt = spec_with(), new_attempt(run.path, Start(stage="check"))
+    attempt.write_plan(planned(spec, run))
+    checking.record(attempt, checking.due(spec, run), spec)
+    assert not checking.due(spec_with("site.max_usd=900"), run)
+    changed = spec_with("site.env.NCCL_DEBUG=INFO")
+    assert list(checking.due(changed, run)) == ["framework", "engine"]
+    assert "engine" in checking.due(spec_with("sampling.context_tokens=40000"), run)
+    for update in spec.recipe.checkpoints:
+        run.checkpoint(update).mkdir(parents=True)
+    monkeypatch.setattr(checking, "has_work", lambda *args: True)
+    assert list(checking.due(changed, run)) == ["engine"]
+    monkeypatch.setattr(checking, "has_work", lambda *args: False)
+    assert not checking.due(changed, run)
+
+
+def flags_checked(python, engine, folder, **settings):
+    (folder / "config.json").write_text("{}")
+    serving, runtime = Serving("base", folder, 512, 2, 0.85, 8), Runtime(settings=settings)
+    flags = engine_server(engine, "a", serving, runtime, host="127.0.0.1", port=1, gpus=None).argv[3:]
+    argv = [*python, "-P", flag_check.__file__, engine, *flags]
+    return subprocess.run(argv, capture_output=True, text=True, check=False)
+
+
+def test_an_engine_that_is_absent_fails_and_one_that_misses_its_driver_is_a_warning(tmp_path, monkeypatch):
+    absent = flags_checked([sys.executable, "-S"], "vllm", tmp_path)
+    assert (absent.returncode, "vllm is not installed" in absent.stderr) == (1, True)
+    (tmp_path / "vllm.py").write_text("raise ImportError('libcuda.so.1')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    untried = flags_checked([sys.executable, "-S"], "vllm", tmp_path)
+    assert (untried.returncode, "flags are untried (ImportError: libcuda.so.1)" in untried.stdout) == (0, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_real_engines_parser_takes_our_flags_and_refuses_a_wrong_one(tmp_path, engine):
+    if not (environment := os.environ.get(f"OPD_TEST_{engine.upper()}")):
+        pytest.skip(f"OPD_TEST_{engine.upper()} is not set")
+    python = [f"{environment}/bin/python"]
+    assert f"{engine} accepts" in flags_checked(python, engine, tmp_path).stdout
+    refused = flags_checked(python, engine, tmp_path, no_such_flag=1)
+    assert (refused.returncode, "--no-such-flag" in refused.stderr) == (1, True)

@@ -1,0 +1,96 @@
+"""`--smoke`: every stage of the full run at its least, with a save and a resume between its two updates."""
+
+from typing import Any
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.adapter import Adapter
+from opd.shared.attempts import Attempt
+from opd.shared.run_folder import RunFolder
+from opd.shared.spec.recipe import Recipe
+from opd.shared.spec.site import Site
+from opd.shared.spec.spec import Spec, differences
+from opd.tools.evaluation.serving import Fleet
+from opd.tools.report.terminal import say
+
+PAUSE_AFTER = 1
+_SUFFIX, _UPDATES, _RESPONSE_TOKENS, _PROBLEMS, _SAMPLES = "-smoke", 2, 512, 8, 2
+_WORK_S = 15 * 60  # beyond start-up: an update, and a save of the whole optimizer
+_SINCE_ADDED = {"checkpoint_every", "benchmark.enabled", "benchmark.samples", "data.dev_size", "data.heldout_size"}
+
+
+def is_smoke(spec: Spec) -> bool:
+    """Whether it is one that resumes. A hosted smoke run, and one that was begun without a resume, save only once."""
+    recipe = spec.recipe
+    return recipe.name.endswith(_SUFFIX) and (recipe.updates, recipe.checkpoint_every) == (_UPDATES, PAUSE_AFTER)
+
+
+def limit_s(site: Site, usual: int) -> int:
+    """For a job with GPUs. The site's `startup_timeout` says how long a cold start may take there."""
+    return site.smoke.time_limit or min(usual, site.startup_timeout + _WORK_S)
+
+
+def _recipe(recipe: Recipe, is_hosted: bool) -> Recipe:
+    sampling, benchmark, data = recipe.sampling, recipe.benchmark, recipe.data
+    short: dict[str, Any] = {
+        "name": recipe.name + _SUFFIX,
+        "updates": _UPDATES,
+        "checkpoint_every": PAUSE_AFTER,
+        "sampling": sampling.model_copy(update={"response_tokens": min(sampling.response_tokens, _RESPONSE_TOKENS)}),
+        "benchmark": benchmark.model_copy(update={"samples": min(benchmark.samples, _SAMPLES)}),
+    }
+    if is_hosted:  # a service has no engine of ours to try, and bills each token
+        short["checkpoint_every"] = _UPDATES
+        short["benchmark"] = benchmark.model_copy(update={"enabled": False})
+        short["hosted"] = recipe.hosted.for_smoke(recipe.teachers)
+    elif not recipe.is_miniature:  # its models are trained from its data, and would be again
+        size = f"{benchmark.split}_size"
+        short["data"] = data.model_copy(update={size: min(getattr(data, size), _PROBLEMS)})
+    return recipe.model_copy(update=short)
+
+
+def _site(spec: Spec) -> Site:
+    """Short limits, and one benchmark engine of the full run's size."""
+    site = spec.site
+    gpus = site.benchmark.gpus or Fleet.of(spec).tensor_parallel
+    short = {
+        "time_limit": site.time_limit and limit_s(site, site.time_limit),
+        "slurm": site.slurm.model_copy(update={"max_resumes": site.smoke.max_resumes}),
+        "benchmark": site.benchmark.model_copy(update={"gpus": gpus}),
+    }
+    return site.model_copy(update=short)
+
+
+def shortened(spec: Spec) -> Spec:
+    site = spec.site if spec.layout.is_local or spec.layout.hosted else _site(spec)
+    return spec.model_copy(update={"recipe": _recipe(spec.recipe, bool(spec.layout.hosted)), "site": site})
+
+
+def kept_if_begun(spec: Spec, run: RunFolder) -> Spec:
+    """A smoke run that was begun without a resume and a benchmark goes on without them."""
+    stored = run.read_spec().recipe
+    if not is_smoke(spec) or stored.checkpoint_every != _UPDATES or stored.benchmark.enabled:
+        return spec
+    found = differences(stored.model_dump(mode="json"), spec.recipe.model_dump(mode="json"))
+    if not {each.key for each in found} <= _SINCE_ADDED:
+        return spec
+    say(f"{run.path} was begun as a smoke run with no resume and no benchmark. Another --out gets both.")
+    return spec.model_copy(update={"recipe": stored})
+
+
+def for_launch(spec: Spec, adapter: Adapter, finished: int) -> Spec:
+    """A framework that runs on a CPU could finish before anything stopped it, so its first launch is planned short."""
+    if is_smoke(spec) and finished < PAUSE_AFTER and adapter.runs_on_cpu:
+        return spec.model_copy(update={"recipe": spec.recipe.model_copy(update={"updates": PAUSE_AFTER})})
+    return spec
+
+
+def is_stopped_by_us(spec: Spec, adapter: Adapter, attempt: Attempt) -> bool:
+    """Any other is stopped as a preemption would stop it: Megatron refuses to resume with another number of updates."""
+    return is_smoke(spec) and attempt.start.resumed_after < PAUSE_AFTER and not adapter.runs_on_cpu
+
+
+def has_paused(spec: Spec, run: RunFolder) -> bool:
+    """Whether the latest launch was a smoke run's first, and reached its save."""
+    if not is_smoke(spec) or adapter_for(spec.framework).resume_point(run) != PAUSE_AFTER:
+        return False
+    return any(each.start.resumed_after < PAUSE_AFTER for each in run.attempts("train")[-1:])
