@@ -13,9 +13,11 @@ slurm:
   max_resumes: 2
 # network_interface: ib0
 # scratch_dir: /scratch  # on each node's own disk
+# container: apptainer  # in place of Pyxis
+# setup: [module load apptainer]  # before each process
 # cache_dir: /shared/me/opd-cache  # fused teachers and imported images
 
-# Where each framework is installed, and vLLM for the benchmarks: an environment, or an image for Pyxis.
+# Where each framework is installed, and vLLM for the benchmarks: an environment, or an image.
 runtimes:
   # verl: {environment: ~/envs/verl}
   # miles: {image: /images/miles.sqsh}
