@@ -94,3 +94,10 @@ def has_paused(spec: Spec, run: RunFolder) -> bool:
     if not is_smoke(spec) or adapter_for(spec.framework).resume_point(run) != PAUSE_AFTER:
         return False
     return any(each.start.resumed_after < PAUSE_AFTER for each in run.attempts("train")[-1:])
+
+
+def untried(spec: Spec, run: RunFolder) -> str:
+    """What to say once training has ended, if its second update was saved before it could be stopped."""
+    if is_smoke(spec) and not any(each.start.resumed_after for each in run.attempts("train")):
+        return "Warning: training ended before it could be stopped, so this smoke run has not tried a resume."
+    return ""

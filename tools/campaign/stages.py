@@ -125,6 +125,8 @@ def train(campaign: Campaign) -> None:
     _launch_training(campaign)
     if smoke.has_paused(campaign.spec, campaign.run):
         _launch_training(campaign)
+    if warning := smoke.untried(campaign.spec, campaign.run):
+        say(warning)
 
 
 def _launch_training(campaign: Campaign) -> None:

@@ -128,6 +128,8 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
     if failure is None and last.stage == "train" and smoke.has_paused(spec, run):
         chain.message = "The smoke run has saved, and now resumes from that checkpoint."
         return
+    if failure is None and last.stage == "train" and smoke.is_smoke(spec):
+        chain.message = smoke.untried(spec, run)
     if failure is None and last.stage == "check":
         chain.message = "\n".join(checking.warnings(run))
     if failure is None and last.stage == "train" and _has_work("train", spec, run):

@@ -35,14 +35,12 @@ class TrainingWatch:
         self.watched: set[str] = set()
         self.versions = {each.name: each.pinned_version for each in supervisor.plan.processes if each.pinned_version}
         self.next_read: float | None = None
-        self.pauses = supervisor.node == 0 and smoke.is_stopped_by_us(spec, self.adapter, self.attempt)
+        self.pauses = smoke.is_stopped_by_us(spec, self.adapter, self.attempt)
 
     def __call__(self) -> Outcome | None:
         if self.next_read is None:
             self.next_read = 0.0
             return self._begin()
-        if self.pauses and self.adapter.resume_point(self.run) == smoke.PAUSE_AFTER:
-            return self._pause()
         if (began := time.monotonic()) < self.next_read:
             return None
         is_lead = self.supervisor.node == 0
@@ -52,14 +50,15 @@ class TrainingWatch:
             except Exception:  # noqa: BLE001 (a fault in one reader must cost neither the others nor the run)
                 traceback.print_exc()
         self.next_read = began + max(1.0, 30 * (time.monotonic() - began))
-        return self.watchdog.check(time.time(), self.updates, self.supervisor.all_started) if is_lead else None
+        if not is_lead:
+            return None
+        return self.watchdog.check(time.time(), self.updates, self.supervisor.all_started) or self._pause()
 
-    def _pause(self) -> Outcome:
-        """What the saved update shows is judged first, since the next launch does not see it."""
-        self._read_updates()
-        self._read_versions()
-        lost = self.watchdog.check(time.time(), self.updates, self.supervisor.all_started)
-        return lost or Outcome(status="done", reason="A smoke run stops after its first save, to resume from it.")
+    def _pause(self) -> Outcome | None:
+        """Not before the saved update is on record, and so judged: some frameworks save first and log afterwards."""
+        if self.pauses and self.updates and self.adapter.resume_point(self.run) == smoke.PAUSE_AFTER:
+            return Outcome(status="done", reason="A smoke run stops after its first save, to resume from it.")
+        return None
 
     def _begin(self) -> Outcome | None:
         supervisor, layout = self.supervisor, self.spec.layout
