@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from opd.frameworks.reference.adapter import Reference
+from opd.frameworks.registry import CLUSTER_FRAMEWORKS
 from opd.shared.attempts import Start, new_attempt
 from opd.shared.engines import flag_check
 from opd.shared.engines.servers import Serving, engine_server
@@ -17,6 +18,7 @@ from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.loader import load_spec
 from opd.tools.campaign import checking
 from opd.tools.campaign.models import Models
+from opd.tools.campaign.opening import resolve_all
 from opd.tools.campaign.preview import stand_in_launch
 
 PLAN = Plan(
@@ -101,3 +103,16 @@ def test_a_real_engines_parser_takes_our_flags_and_refuses_a_wrong_one(tmp_path,
     assert f"{engine} accepts" in flags_checked(python, engine, tmp_path).stdout
     refused = flags_checked(python, engine, tmp_path, no_such_flag=1)
     assert (refused.returncode, "--no-such-flag" in refused.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("framework", CLUSTER_FRAMEWORKS)
+def test_every_framework_is_checked_before_its_smoke_run_and_only_once(tmp_path, monkeypatch, framework):
+    (spec,) = resolve_all(framework, "h100x4", None, "example", ["benchmark.enabled=false"], False, smoke=True)
+    run = RunFolder(tmp_path)
+    monkeypatch.setattr(Models, "ready", lambda *args: stand_in_launch(spec, run).models)
+    run.write_spec(spec, [])
+    launch = dataclasses.replace(stand_in_launch(spec, run), hosts=["127.0.0.1"] * 4)
+    processes = checking.plan_of(["framework"], spec, launch).processes
+    assert {f"read-{framework}", "version", "check"} <= {each.name for each in processes}
+    assert not any(each.service for each in processes)
+    assert checking.due(spec, run) == checking.due(spec, run) != {}

@@ -10,9 +10,11 @@ from opd.shared.engines.probe import probe
 from opd.shared.errors import RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
+from opd.shared.runtime.containers import container_for
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.cluster import Slurm
 from opd.shared.spec.loader import builtin_names, load_spec
+from opd.shared.spec.site import Site
 from opd.tools.campaign import assets, opening, preflight, resources
 from opd.tools.campaign import sets as run_sets
 
@@ -152,13 +154,19 @@ def test_seeds_share_the_benchmarks_of_base_and_teachers_unless_they_train_their
 
 def test_an_image_is_imported_once_and_a_failed_import_leaves_nothing(tmp_path, monkeypatch):
     """With a stand-in for Enroot."""
-    enroot, image = tmp_path / "enroot", tmp_path / "images" / "a.sqsh"
-    enroot.write_text('#!/bin/sh\necho "$4" >"$3"\n[ "$4" = docker://good ]\n')
+    container = container_for(Site(name="test", cache_dir=tmp_path, scratch_dir=tmp_path), "docker://a")
+    enroot, image = tmp_path / "enroot", container.file
+    enroot.write_text('#!/bin/sh\necho "$IMPORT" >"$3"\n[ "$IMPORT" = good ]\n')
     enroot.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    def import_as(how):
+        monkeypatch.setenv("IMPORT", how)
+        assets._import_image(container)
+
     with pytest.raises(RunFailed):
-        assets._import_image("docker://bad", image)
+        import_as("bad")
     assert not list(image.parent.rglob("*.sqsh"))
-    assets._import_image("docker://good", image)
-    assets._import_image("docker://bad", image)
-    assert image.read_text() == "docker://good\n"
+    import_as("good")
+    import_as("bad")
+    assert image.read_text() == "good\n"
