@@ -14,5 +14,9 @@ for extra in reference tinker fireworks; do
     extras+=("$extra")
   fi
 done
+if [[ ,${1,,}, == *,verl,* && ${2-} == [Ll]ocal ]]; then
+  extras+=(reference) # for the miniature's models and the benchmark
+  "$root/tools/install_verl.sh" >/dev/null
+fi
 "$root/tools/install.sh" ${extras[@]+"${extras[@]}"}
 exec "$root/.venv/bin/python" -P -m opd run "$@"

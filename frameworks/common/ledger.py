@@ -16,6 +16,9 @@ SITE = "site"
 FRAMEWORK = "framework"
 """The field of a setting that the framework needs and the recipe has no word for."""
 
+MEASURED = "measured gradient error"
+"""The key of a note on `loss`: the most that the framework's own loss code was off the reference's gradient."""
+
 HANDLED_BY_CAMPAIGN = (
     "name",
     "student.revision",  # adapters get a folder

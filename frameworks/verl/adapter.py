@@ -10,19 +10,27 @@ from opd.frameworks.common.ledger import Ledger
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import ray_cluster
 from opd.frameworks.common.samples import recorded_samples
+from opd.frameworks.verl import on_cpu
 from opd.frameworks.verl.checkpoints import last_saved, saved_folder
 from opd.frameworks.verl.hooks.records import ROLES
+from opd.frameworks.verl.objective import refuse_broken_settings
 from opd.frameworks.verl.overrides import overrides
 from opd.frameworks.verl.reader import METRICS, attempt_updates, read_updates
 from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle
 from opd.shared.adapter import Adapter, Launch
+from opd.shared.errors import BadInput
 from opd.shared.files import read_log
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Endpoint, Placement, Plan
+from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.spec import Spec
 
 PIN = "0.9.1"
+_NEEDS = ["verl", "ray", "transfer_queue:TransferQueue>=0.1.10"]
+_GPU_NEEDS = [*_NEEDS, "vllm:vllm>=0.24", "flash_attn:flash-attn", "cupy"]  # the last carries the weight sync
+_LINEAR_ATTENTION = ["fla.ops:flash-linear-attention"]  # without it, packed samples leak into each other, silently
+_GPU_ENV = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}  # long samples fragment the trainer's memory
 
 
 def _env(launch: Launch) -> dict[str, str]:
@@ -40,16 +48,47 @@ def _roles(attempt: Path) -> Iterator[dict[str, Any]]:
 
 
 class Verl(Adapter):
+    local_ports = 700
+    local_recipe = "mini-short"
+
+    def with_defaults(self, spec: Spec) -> Spec:
+        runtime = spec.site.runtime("verl")
+        says_where = "verl" in spec.site.runtimes and (runtime.image or runtime.environment or runtime == Runtime())
+        if not spec.layout.is_local or says_where or runtime.python != Runtime().python:
+            return spec
+        ours = runtime.model_copy(update={"environment": on_cpu.default_environment(PIN)})
+        site = spec.site.model_copy(update={"runtimes": spec.site.runtimes | {"verl": ours}})
+        return spec.model_copy(update={"site": site})
+
+    def check_installed(self, spec: Spec) -> None:
+        environment = spec.site.runtime("verl").environment
+        if environment == on_cpu.default_environment(PIN) and not (environment / "installed").exists():
+            raise BadInput(
+                f"verl is not installed in {environment}. Run tools/install_verl.sh, as `./reproduce.sh verl local` "
+                "does, or name your own under runtimes.verl.environment in the site."
+            )
+
     def plan(self, spec: Spec, launch: Launch) -> Plan:
+        is_on_cpu, env = on_cpu.has_no_gpu(spec.layout), _env(launch)
+        if is_on_cpu:
+            on_cpu.require_layout(spec.layout)
+            env |= on_cpu.cpu_env(spec.layout)
+            spec, launch = on_cpu.with_pretend_gpus(spec, launch)
+        else:
+            env |= _GPU_ENV
         require_layout(spec, obstacle)
-        recipe, ledger, env = spec.recipe, Ledger(spec), _env(launch)
+        recipe, ledger = spec.recipe, Ledger(spec)
         map_recipe(ledger, launch)
+        if is_on_cpu:
+            on_cpu.map_to_cpu(ledger, launch)
         arguments = overrides(ledger)
+        refuse_broken_settings(ledger)
 
         version = staging.version_process(spec, launch, PIN, package="verl")
         batches = recipe.updates + recipe.max_policy_lag  # with those that are sent ahead of the last update
         data = data_process(launch, "opd.frameworks.verl.data", launch.folder / PROMPTS, batches)
-        check = staging.check_process(spec, launch, staging.hook("verl", "check"), env)
+        needs = staging.needs_process(spec, launch, env, _NEEDS if is_on_cpu else _GPU_NEEDS, _LINEAR_ATTENTION)
+        check = staging.check_process(spec, launch, staging.hook("verl", "check"), env, after=[needs.name])
         # Ray gives its agents 15 s to start, so it waits until the check has brought the environment into the cache.
         ray = ray_cluster(spec, launch, spec.layout.slots(recipe), env, after=[check.name], keeps_roles=False)
         driver = staging.in_runtime(
@@ -60,8 +99,9 @@ class Verl(Adapter):
             env=ray.env,
             after=[version.name, data.name, ray.ready],
         )
+        nodes = on_cpu.with_forks(spec, launch, ray.processes) if is_on_cpu else ray.processes
         return Plan(
-            processes=[version, data, check, *ray.processes, driver],
+            processes=[version, data, needs, check, *nodes, driver],
             files=staging.hook_files("verl") | staging.check_files(arguments, ledger.expected),
             settings=ledger.settings,
             deviations=ledger.deviations,
@@ -85,6 +125,9 @@ class Verl(Adapter):
         merge = ["-m", "verl.model_merger", "merge", "--backend", "fsdp"]
         merge += ["--local_dir", str(saved_folder(launch.run, update) / "actor"), "--target_dir", str(target)]
         return Plan(processes=[staging.in_runtime(spec, "export", merge, role="export", env={"HF_HUB_OFFLINE": "1"})])
+
+    def export_gpus(self, spec: Spec) -> int:
+        return 0
 
     def endpoints(self, attempt: Path) -> list[Endpoint]:
         return [

@@ -7,7 +7,9 @@ from typing import Any
 from opd.frameworks.common.ledger import Ledger, flattened
 from opd.shared.errors import BadInput
 
-_OPEN = re.compile(r"(\.task_[\w-]+|_kwargs|\.override_config|\.override_optimizer_config|\.env_vars)\.")
+_OPEN = re.compile(
+    r"(\.task_[\w-]+|_kwargs|\.override_config|\.override_optimizer_config|\.mixed_precision|\.env_vars)\."
+)
 """Sections that start out empty, where Hydra takes a key only with a `+`. Anywhere else a `+` would hide a typo."""
 
 
@@ -35,7 +37,5 @@ def overrides(ledger: Ledger) -> list[str]:
         if key != given:
             added.add(key)
     ledger.add_site_settings(site)
-    return [
-        f"{'++' * bool(key in added or _OPEN.search(key))}{key}={hydra_value(value)}"
-        for key, value in ledger.passed.items()
-    ]
+    added |= set(filter(_OPEN.search, ledger.passed))
+    return [f"{'++' if key in added else ''}{key}={hydra_value(value)}" for key, value in ledger.passed.items()]

@@ -82,6 +82,10 @@ def attempt_updates(attempt: Path) -> list[Update]:
         if batch := batches.get(update.update):
             ended_at = None if update.step_s is None else batch["began_at"] + update.step_s
             updates[index] = dataclasses.replace(
-                update, ended_at=ended_at, samples=batch["samples"], train_tokens=batch["tokens"]
+                update,
+                ended_at=ended_at,
+                samples=batch["samples"],
+                train_tokens=batch["tokens"],
+                reverse_kl=batch.get("reverse_kl", update.reverse_kl),  # without the ratio, the loss was that figure
             )
     return updates

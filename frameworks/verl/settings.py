@@ -6,6 +6,7 @@ from collections import Counter
 from opd.frameworks.common.ledger import FRAMEWORK, Ledger
 from opd.frameworks.common.staging import hook
 from opd.frameworks.verl.checkpoints import saved_folder, saves_folder
+from opd.frameworks.verl.objective import map_objective
 from opd.shared.adapter import Launch
 from opd.shared.spec.layout import Layout, Role
 from opd.shared.spec.recipe import Recipe
@@ -14,7 +15,6 @@ PROMPTS = "prompts.jsonl"
 _MODEL, _ACTOR, _ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
 _OPTIM, _FSDP = f"{_ACTOR}.optim", f"{_ACTOR}.fsdp_config"
 _ASYNC, _SAMPLER = "trainer.v1.separate_async", "trainer.v1.sampler"
-_LOSS = "distillation.distillation_loss"
 
 
 def _pool(layout: Layout, recipe: Recipe, role: Role) -> list[int]:
@@ -85,23 +85,6 @@ def _pace(ledger: Ledger) -> None:
         )
 
 
-def _objective(ledger: Ledger) -> None:
-    ledger.set("loss", "distillation.enabled", True)
-    ledger.set("loss", f"{_LOSS}.loss_mode", "k1")  # upstream: k3, backpropagated, plus the task's reward
-    ledger.set("loss", f"{_LOSS}.use_policy_gradient", True)
-    ledger.set("loss", f"{_LOSS}.use_task_rewards", False)
-    ledger.set("loss", "algorithm.adv_estimator", "grpo")  # the default, gae, builds a critic
-    ledger.expect("loss", f"{_LOSS}.loss_max_clamp", None)
-    ledger.expect("loss", f"{_LOSS}.log_prob_min_clamp", None)
-    ledger.expect("loss", f"{_ACTOR}.loss_agg_mode", "token-mean")
-    ledger.expect("loss", f"{_ACTOR}.use_kl_loss", False)
-    ledger.expect("loss", f"{_ACTOR}.entropy_coeff", 0)
-    ledger.expect("loss", "algorithm.rollout_correction.bypass_mode", False)
-    ledger.expect("loss", "algorithm.rollout_correction.rollout_is", None)
-    if ledger.spec.recipe.max_policy_lag:
-        ledger.deviate("loss", "The trainer recomputes the student's log-probabilities, with no correction for lag.")
-
-
 def _optimizer(ledger: Ledger) -> None:
     optimizer = ledger.spec.recipe.optimizer
     ledger.expect("optimizer.weight_decay", f"{_OPTIM}.optimizer", "AdamW")
@@ -125,6 +108,9 @@ def _sampling(ledger: Ledger) -> None:
         ledger.deviate("sampling.temperature", "The student is scored at this temperature, but the teacher at 1.")
     ledger.set("sampling.top_p", f"{_ROLLOUT}.top_p", sampling.top_p)
     ledger.set("sampling.top_k", f"{_ROLLOUT}.top_k", sampling.top_k or -1)
+    if sampling.temperature == 1 and (sampling.top_p < 1 or sampling.top_k):
+        # The ratio is to the sampler's log-probabilities, which upstream takes after the tail has been cut.
+        ledger.set("loss", f"{_ROLLOUT}.logprobs_mode", "raw_logprobs")
     ledger.set("sampling.context_tokens", f"{_ROLLOUT}.max_model_len", sampling.context_tokens)
     ledger.set("sampling.context_tokens", "data.max_prompt_length", sampling.prompt_tokens)
     ledger.set("sampling.response_tokens", "data.max_response_length", sampling.response_tokens)
@@ -138,13 +124,16 @@ def _pools(ledger: Ledger) -> None:
         ledger.set("layout.nodes", f"{section}.nnodes", len(pool))
         ledger.set("layout.nodes", f"{section}.n_gpus_per_node", pool[0])
     ledger.set("layout.nodes", "actor_rollout_ref.hybrid_engine", False)  # else engines start on the trainer's GPUs too
-    ledger.deviate("layout.nodes", "Each role has its number of GPUs, but Ray chooses which. The run records them.")
+    if ledger.spec.layout.gpu:
+        ledger.deviate("layout.nodes", "Each role has its number of GPUs, but Ray chooses which. The run records them.")
 
 
 def _trainer(ledger: Ledger) -> None:
     trainer = ledger.spec.layout.trainer
     ledger.set(FRAMEWORK, f"{_ACTOR}.strategy", "fsdp2")
-    ledger.set(FRAMEWORK, f"{_MODEL}.use_fused_kernels", True)  # a long sample's logits are never held whole
+    ledger.set(FRAMEWORK, f"{_MODEL}.use_fused_kernels", False)  # with FSDP2, they leave the head's gradient wrong
+    for key in (f"{_MODEL}.use_remove_padding", f"{_MODEL}.enable_gradient_checkpointing", "trainer.balance_batch"):
+        ledger.expect(FRAMEWORK, key, True)  # the published runs' memory and speed rest on these defaults
     for name in ("tensor_parallel", "sequence_parallel", "expert_parallel"):
         field, value = f"layout.trainer.{name}", getattr(trainer, name)
         if value is True or value > 1:
@@ -208,7 +197,7 @@ def map_recipe(ledger: Ledger, launch: Launch) -> None:
     _refusals(ledger)
     _batches(ledger, launch)
     _pace(ledger)
-    _objective(ledger)
+    map_objective(ledger)
     _optimizer(ledger)
     _sampling(ledger)
     _pools(ledger)

@@ -21,7 +21,7 @@ def _plain(value: Any) -> Any:
     return [_plain(each) for each in value] if isinstance(value, list | tuple | ListConfig) else value
 
 
-def _composed(*overrides: str) -> Any:
+def composed(*overrides: str) -> Any:
     with initialize_config_module("verl.trainer.config", version_base=None):
         return compose("ppo_trainer", list(overrides))
 
@@ -37,8 +37,8 @@ def _refuse_near_misses(overrides: list[str], stock: Any) -> None:
 
 
 def resolve(overrides: list[str]) -> dict[str, Any]:
-    config = _composed(*overrides)
-    _refuse_near_misses(overrides, _composed())
+    config = composed(*overrides)
+    _refuse_near_misses(overrides, composed())
 
     from verl.trainer.ppo.reward import get_custom_reward_fn
     from verl.trainer.ppo.utils import need_critic, need_reference_policy

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 BATCHES = "batches.jsonl"
-"""Per update: `began_at`, `samples`, `tokens`."""
+"""Per update: `began_at`, `reverse_kl`, `samples`, `tokens`."""
 ROLES = "roles.jsonl"
 """Per server and trainer rank: `name`, `role`, `host`, `gpus`, and a server's `port`."""
 

@@ -1,6 +1,7 @@
 # mypy: disable-error-code="import-not-found, misc"
 """verl's asynchronous replay buffer, made to give the tasks equal shares and to record what it hands the trainer."""
 
+import math
 import time
 import traceback
 from collections import Counter
@@ -16,6 +17,16 @@ from .records import BATCHES, ROLES, append
 from .roles import roles
 
 _TRAIN = "train"
+_SCORES = ("rollout_log_probs", "teacher_logprobs")
+
+
+def _reverse_kl(batch: Any) -> float | None:
+    """The sampler's log-probability minus the teacher's, by token. verl logs only its loss, which holds the ratio."""
+    total, tokens = 0.0, 0
+    for sampler, teacher in zip(*(batch[field].unbind() for field in _SCORES), strict=True):
+        total += float(sampler.sum() - teacher[-len(sampler) - 1 : -1].sum())  # the teacher's entry i is of token i + 1
+        tokens += len(sampler)
+    return total / tokens if tokens and math.isfinite(total) else None
 
 
 class Sampler(ReplayBufferAsync):
@@ -85,7 +96,7 @@ class Sampler(ReplayBufferAsync):
 
     def _record_batch(self, update: int, began_at: float, batch: Any) -> None:
         fields = ["data_source", "extra_info", "extra_fields"]
-        found = tq.kv_batch_get(keys=batch.keys, partition_id=_TRAIN, select_fields=fields)
+        found = tq.kv_batch_get(keys=batch.keys, partition_id=_TRAIN, select_fields=[*fields, *_SCORES])
         samples = (
             {
                 "task": task,
@@ -100,7 +111,9 @@ class Sampler(ReplayBufferAsync):
         )
         record_samples(self.attempt, update, samples)
         size = {"samples": len(batch.keys), "tokens": sum(tag["seq_len"] for tag in batch.tags)}
-        append(self.attempt / BATCHES, [{"update": update, "began_at": began_at, **size}])
+        append(
+            self.attempt / BATCHES, [{"update": update, "began_at": began_at, "reverse_kl": _reverse_kl(found), **size}]
+        )
 
     def _record_roles(self) -> None:
         try:

@@ -84,6 +84,54 @@ def test_what_verl_cannot_do_is_refused(setting, words):
         plan_for("verl", "h100x3", "mopd", setting)
 
 
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"actor_rollout_ref.model.use_fused_kernels": True}, "never summed"),
+        ({"algorithm.rollout_correction": {"bypass_mode": False, "rollout_is": "token"}}, "crashes"),
+        ({"actor_rollout_ref.rollout.calculate_log_probs": False}, "need the sampler's"),
+    ],
+)
+def test_a_raw_setting_that_crashes_or_breaks_the_gradient_is_refused(settings, words):
+    with pytest.raises(BadInput, match=words):
+        with_site_settings(settings)
+
+
+def test_on_h100_the_plan_is_that_of_the_fast_published_run():
+    plan = plan_for("verl", "h100x3")
+    values = {key.rpartition(".")[2]: value for key, value in passed(plan).items()}
+    wanted = {"ppo_max_token_len_per_gpu": "32768", "num_warmup_batches": "1.0", "gpu_memory_utilization": "0.8"}
+    assert values.items() >= (wanted | {"bypass_mode": "true", "use_fused_kernels": "false"}).items()
+    for name in ("ray-0", "ray-1", "ray-2"):  # Ray may put the trainer on any
+        assert process(plan, name).env["PYTORCH_CUDA_ALLOC_CONF"] == "expandable_segments:True"
+    assert "flash-linear-attention" in json.loads(process(plan, "needs").argv[-1])["linear_attention"][0]
+
+
+def test_the_ratio_is_to_the_models_own_probabilities_when_sampling_cuts_the_tail():
+    values = passed(plan_for("verl", "h100x3", "mopd", "sampling.top_p=0.9"))
+    assert values["actor_rollout_ref.rollout.logprobs_mode"] == "'raw_logprobs'"
+
+
+def test_with_no_gpu_no_setting_of_the_recipe_changes():
+    on_cpu, on_gpus = (plan_for("verl", layout, "mini-short") for layout in ("local", "b200x2"))
+    theirs, ours = (
+        [each for each in plan.settings if not each.field.startswith(("layout", "framework"))]
+        for plan in (on_gpus, on_cpu)
+    )
+    assert ours == theirs
+    assert [each.field for each in on_cpu.deviations] == ["framework"]
+
+
+@pytest.mark.parametrize("setting", ["layout.device=cuda", "layout.gpu=H100", "layout.trainer.cpu_optimizer=true"])
+def test_on_this_machine_what_needs_a_gpu_is_refused(setting):
+    with pytest.raises(BadInput, match="CPU"):
+        plan_for("verl", "local", "mini-short", setting)
+
+
+def test_a_run_on_this_machine_says_how_to_install_verl(call):
+    call("run", "verl", "local").refused("tools/install_verl.sh")
+
+
 def test_a_run_folder_that_cannot_be_on_the_path_is_refused():
     with pytest.raises(BadInput, match="colon"):
         plan_for("verl", "h100x3", run=Path("/runs/10:30"))

@@ -9,6 +9,7 @@ import random
 import sys
 from pathlib import Path
 
+import torch
 import transfer_queue as tq
 from omegaconf import OmegaConf
 from opd_hooks.verl.hooks import sampler
@@ -45,7 +46,8 @@ class Queue:
             del self.tags[key]
 
     def kv_batch_get(self, keys, partition_id, select_fields):
-        return {field: [self.rows[key][field] for key in keys] for field in select_fields}
+        scores = {"rollout_log_probs": torch.zeros(len(keys), 1), "teacher_logprobs": torch.zeros(len(keys), 2, 1)}
+        return scores | {field: [self.rows[key][field] for key in keys] for field in set(select_fields) - set(scores)}
 
 
 def trained(case, folder):
