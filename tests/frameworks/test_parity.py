@@ -30,6 +30,19 @@ def test_each_field_is_the_same_or_has_its_reason(capsys, tmp_path, monkeypatch)
     assert not list(tmp_path.iterdir())
 
 
+def test_a_layouts_value_for_one_framework_is_not_called_the_same(capsys):
+    show_parity(specs("h100x3"), None)
+    assert cells(capsys.readouterr().out, "layout.trainer.tokens_per_gpu")[1:] == ["by framework", "32768", "16384"]
+
+
+def test_a_loss_is_the_same_only_where_that_was_measured(capsys, monkeypatch):
+    show_parity(specs("h100x3"), None)
+    assert cells(capsys.readouterr().out, "loss")[2] == "same"
+    monkeypatch.setattr("opd.frameworks.verl.objective.MEASURED", "an unmeasured claim")
+    show_parity(specs("h100x3"), None)
+    assert cells(capsys.readouterr().out, "loss")[2] == "not measured"
+
+
 def test_a_refusal_is_shown_and_stored_beside_the_others(capsys, tmp_path):
     teacher = "tasks.caesar_cipher.teacher={model: null, revision: null, url: 'http://127.0.0.1:9'}"
     for _ in range(2):
@@ -41,8 +54,8 @@ def test_a_refusal_is_shown_and_stored_beside_the_others(capsys, tmp_path):
 
 
 def test_nothing_is_shown_when_all_refuse_and_no_other_folder_is_written_to(tmp_path):
-    with pytest.raises(BadInput, match=r"verl cannot run on local.*\nmiles cannot"):
-        show_parity(specs("local"), None)
+    with pytest.raises(BadInput, match=r"verl cannot run on serverless.*\nmiles cannot"):
+        show_parity(specs("serverless"), None)
     (tmp_path / "notes.txt").touch()
     with pytest.raises(BadInput, match="not empty"):
         show_parity(specs("h100x3"), tmp_path)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.ledger import FIELDS, FRAMEWORK, SITE, TOPICS
+from opd.frameworks.common.ledger import FIELDS, FRAMEWORK, MEASURED, SITE, TOPICS
 from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial, user_path, write_json
@@ -32,23 +32,29 @@ def _wanted(spec: Spec, field: str) -> str:
 
 def _cell(plan: Plan, field: str, notes: list[str], framework: str) -> str:
     reasons = [each.reason for each in plan.deviations if each.field == field]
+    if not reasons and field == "loss":
+        return "same" if any(each.key == MEASURED for each in plan.settings) else "not measured"
     if not reasons:
         return "same" if field in _FIXED or any(each.field == field for each in plan.settings) else "unknown"
     notes.append(f"[{len(notes) + 1}] {framework}, {field}: {' '.join(reasons)}")
     return f"differs [{len(notes)}]"
 
 
-def _show_table(spec: Spec, plans: dict[str, Plan]) -> None:
+def _row(field: str, specs: Sequence[Spec], plans: dict[str, Plan], notes: list[str]) -> list[str]:
+    cells = [_cell(plan, field, notes, name) for name, plan in plans.items()]
+    if field not in (*FIELDS, *_FIXED):
+        return [field, "-", *cells]
+    wanted = [_wanted(spec, field) for spec in specs if spec.framework in plans]
+    if len(set(wanted)) == 1:
+        return [field, wanted[0], *cells]
+    own = [value if cell == "same" else f"{value}, {cell}" for value, cell in zip(wanted, cells, strict=True)]
+    return [field, "by framework", *own]
+
+
+def _show_table(specs: Sequence[Spec], plans: dict[str, Plan]) -> None:
     notes: list[str] = []
     declared = [each.field for plan in plans.values() for each in plan.deviations]
-    rows = [
-        [
-            field,
-            _wanted(spec, field) if field in (*FIELDS, *_FIXED) else "-",
-            *(_cell(plan, field, notes, name) for name, plan in plans.items()),
-        ]
-        for field in dict.fromkeys([*FIELDS, *TOPICS, *declared])
-    ]
+    rows = [_row(field, specs, plans, notes) for field in dict.fromkeys([*FIELDS, *TOPICS, *declared])]
     raw = {name: {s.key: s.value for s in plan.settings if s.field == SITE} for name, plan in plans.items()}
     for key in dict.fromkeys(key for settings in raw.values() for key in settings):
         rows.append([f"site: {key}", "-", *(str(settings.get(key, "-")) for settings in raw.values())])
@@ -78,7 +84,10 @@ def _write(folder: Path, spec: Spec, plans: dict[str, Plan], refusals: dict[str,
 
 
 def show_parity(specs: Sequence[Spec], out: Path | None) -> None:
-    """`specs` differ in their framework alone. With `out`, the table and each plan are written there."""
+    """`specs` differ in their framework alone, and in the layout's values for it.
+
+    With `out`, the table and each plan are written there.
+    """
     folder = _folder(out) if out else None
     plans, refusals = {}, {}
     for spec in specs:
@@ -89,7 +98,7 @@ def show_parity(specs: Sequence[Spec], out: Path | None) -> None:
     if not plans:
         raise BadInput("\n".join(refusals.values()))
     say(f"Recipe {specs[0].recipe.name} on {specs[0].layout.name}, site {specs[0].site.name}")
-    _show_table(specs[0], plans)
+    _show_table(specs, plans)
     for reason in refusals.values():
         say(f"Refused: {reason}")
     if folder:
