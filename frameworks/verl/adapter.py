@@ -12,6 +12,7 @@ from opd.frameworks.common.ray import ray_cluster
 from opd.frameworks.common.samples import recorded_samples
 from opd.frameworks.verl import on_cpu
 from opd.frameworks.verl.checkpoints import last_saved, saved_folder
+from opd.frameworks.verl.engine_flags import engine_check_files, engine_checks
 from opd.frameworks.verl.hooks.records import ROLES
 from opd.frameworks.verl.objective import refuse_broken_settings
 from opd.frameworks.verl.overrides import overrides
@@ -99,10 +100,11 @@ class Verl(Adapter):
             env=ray.env,
             after=[version.name, data.name, ray.ready],
         )
+        engines = [] if is_on_cpu else engine_checks(spec, launch, ledger.passed, after=needs.name)
         nodes = on_cpu.with_forks(spec, launch, ray.processes) if is_on_cpu else ray.processes
         return Plan(
-            processes=[version, data, needs, check, *nodes, driver],
-            files=staging.hook_files("verl") | staging.check_files(arguments, ledger.expected),
+            processes=[version, data, needs, check, *engines, *nodes, driver],
+            files=staging.hook_files("verl") | staging.check_files(arguments, ledger.expected) | engine_check_files(),
             settings=ledger.settings,
             deviations=ledger.deviations,
         )

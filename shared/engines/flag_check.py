@@ -6,7 +6,11 @@ It is copied into a run folder and runs in the engine's runtime, so it imports n
 import argparse
 import importlib
 import importlib.util
+import os
 import sys
+
+RUNTIME = "OPD_FLAGS_OF"
+"""Names the framework whose engine this is. Without it, the engine is the benchmark's."""
 
 
 def _vllm(flags: list[str]) -> None:
@@ -26,23 +30,20 @@ def _sglang(flags: list[str]) -> None:
 
 
 def main(engine: str, flags: list[str]) -> None:
+    runtime, user = os.environ.get(RUNTIME, engine), os.environ.get(RUNTIME, "the benchmark")
     if importlib.util.find_spec(engine) is None:
-        sys.exit(
-            f"runtimes.{engine}: {engine} is not installed, and the benchmark needs it. Python is {sys.executable}."
-        )
+        sys.exit(f"runtimes.{runtime}: {engine} is not installed, and {user} needs it. Python is {sys.executable}.")
     try:
         {"vllm": _vllm, "sglang": _sglang}[engine](flags)
     except SystemExit as stop:
         if stop.code:
-            sys.exit(
-                f"{engine} refuses the benchmark's flags. Mend runtimes.{engine}.settings, or use another version."
-            )
+            sys.exit(f"{engine} refuses {user}'s flags. Mend runtimes.{runtime}.settings, or use another version.")
         raise
     except Exception as error:  # noqa: BLE001 (a build for GPUs has many ways to miss its driver)
         why = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         print(f"Warning: the parser of {engine} did not run without a GPU, so its flags are untried ({why}).")
     else:
-        print(f"{engine} accepts the benchmark's flags.")
+        print(f"{engine} accepts {user}'s flags.")
 
 
 if __name__ == "__main__":

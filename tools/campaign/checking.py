@@ -144,8 +144,7 @@ def record(attempt: Attempt, parts: Mapping[str, str], spec: Spec) -> list[str]:
     found = []
     for process in attempt.plan.processes:
         lines = log_tail(attempt.log(process.name)).strip().splitlines() or [""]
-        if process.name == _ENGINE:
-            found += [line for line in lines if line.startswith("Warning: the parser")]
+        found += [line for line in lines if line.startswith("Warning: the parser")]
         if process.pinned_version and (why := version_difference(spec.framework, lines[-1], process.pinned_version)):
             found.append(f"Warning: {why}")
     write_json(attempt.path / _PASSED, {"format_version": 1, "fingerprints": list(parts.values()), "warnings": found})

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from opd.frameworks.verl.checkpoints import saved_folder, saves_folder
 from opd.frameworks.verl.data import write_prompts
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
-from support.plans import assert_golden, launch_for, plan_for, prepared_run, process, spec_for
+from support.plans import assert_golden, launch_for, plan_for, prepared_run, process, run_process, spec_for
 
 
 def passed(plan):
@@ -105,6 +106,16 @@ def test_on_h100_the_plan_is_that_of_the_fast_published_run():
     for name in ("ray-0", "ray-1", "ray-2"):  # Ray may put the trainer on any
         assert process(plan, name).env["PYTORCH_CUDA_ALLOC_CONF"] == "expandable_segments:True"
     assert "flash-linear-attention" in json.loads(process(plan, "needs").argv[-1])["linear_attention"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.environ.get("OPD_TEST_VLLM"), reason="OPD_TEST_VLLM is not set")
+def test_vllms_parser_takes_the_engines_settings_and_catches_a_misspelt_one(tmp_path):
+    python, raw = Path(os.environ["OPD_TEST_VLLM"], "bin", "python"), "actor_rollout_ref.rollout.engine_kwargs.vllm"
+    plan = plan_for("verl", "h100x3", "mopd", f"site.runtimes.verl.settings.{raw}.blok_size=32", folder=tmp_path)
+    policy, teachers = (run_process(plan, f"vllm-flags-{number}", tmp_path, python) for number in (0, 1))
+    assert "vllm accepts verl's flags" in teachers.stdout, teachers.stderr
+    assert "Mend runtimes.verl.settings" in policy.stderr
 
 
 def test_the_ratio_is_to_the_models_own_probabilities_when_sampling_cuts_the_tail():
