@@ -82,7 +82,7 @@ class HostedAdapter(Adapter):
                 field=f"tasks.{task}.teacher", reason=f"The teacher is {own}, not {teacher.model or teacher.url}."
             )
         if recipe.max_policy_lag:
-            capped = "The lag never exceeds 1. " * (recipe.max_policy_lag > 1)
+            capped = "The lag never exceeds 1. " if recipe.max_policy_lag > 1 else ""
             yield Deviation(
                 field="max_policy_lag",
                 reason=f"{capped}The advantage takes the student's log-probability from the weights that sampled, "

@@ -64,7 +64,9 @@ class Books(BaseModel):
         return sum(each.usd_per_hour for each in listed if each.released_at is None)
 
     def write(self, run: Path) -> None:
-        by_stage = {name: each.usd + self.held_usd * (name == self.stage) for name, each in self.stages.items()}
+        by_stage = {
+            name: each.usd + (self.held_usd if name == self.stage else 0.0) for name, each in self.stages.items()
+        }
         write_json(run / "ledger.json", {"estimated_usd": by_stage, **self.model_dump(mode="json")})
 
 

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import hashlib
+import io
 import os
 import secrets
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+import tenacity
 
 from opd.shared.errors import BadInput
 
@@ -18,6 +20,9 @@ PACKAGE = Path(__file__).parent.parent
 """The folder that holds `config/` and `data/`, in a checkout and in an installed wheel alike."""
 
 _PARTIAL = ".opd-partial"
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+"""Among all that there are, a short file would be guessed wrong."""
+_SNIFFED_BYTES = 200_000
 
 
 def user_path(path: Path) -> Path:
@@ -25,11 +30,20 @@ def user_path(path: Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
+def as_text(file: Any, errors: str = "strict", newline: str | None = None) -> io.TextIOWrapper:
+    """The one place where a user's bytes become text. The file's start decides among the usual encodings."""
+    import chardet
+
+    buffered = io.BufferedReader(file, _SNIFFED_BYTES)
+    if len(start := buffered.peek()) == _SNIFFED_BYTES:
+        start = start.rstrip(bytes(range(128, 256)))  # half a character would pass for Windows-1252
+    found = chardet.detect(start, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    return io.TextIOWrapper(buffered, "utf-8" if found in ("ascii", None) else found, errors, newline)
+
+
 def decode_text(data: bytes, name: object) -> str:
-    """UTF-8 with or without a BOM, or UTF-16 with one."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        return as_text(io.BytesIO(data), newline="").read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
@@ -53,7 +67,25 @@ def read_json(path: Path) -> Any:
         raise BadInput(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
 
 
-def read_log(path: Path) -> Iterator[dict[str, Any]]:
+class _Lacking(BadInput, KeyError):
+    __str__ = BadInput.__str__
+
+
+class _LogRow(dict[str, Any]):
+    """A field that a row lacks is the file's fault, and not its reader's."""
+
+    where: str
+
+    def __missing__(self, key: str) -> Any:
+        raise _Lacking(f"{self.where}: this row has no {key}. Mend or remove that line.")
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            self.__missing__(key)
+        super().__delitem__(key)
+
+
+def read_log(path: Path) -> Iterator[_LogRow]:
     """The rows of a JSON Lines file that a run appends to. A missing file is empty; a cut last line is left out."""
     if not path.exists():
         return
@@ -63,10 +95,15 @@ def read_log(path: Path) -> Iterator[dict[str, Any]]:
             if not line.strip():
                 continue
             try:
-                yield orjson.loads(line)
-            except orjson.JSONDecodeError:
+                row = _LogRow(**orjson.loads(line))
+            except (orjson.JSONDecodeError, TypeError):
                 if line.endswith(b"\n"):
-                    raise BadInput(f"{path}, line {number}: not valid JSON. Mend or remove that line.") from None
+                    raise BadInput(
+                        f"{path}, line {number}: not a valid JSON object. Mend or remove that line."
+                    ) from None
+            else:
+                row.where = f"{path}, line {number}"
+                yield row
 
 
 def json_lines(rows: Iterable[Any]) -> bytes:
@@ -113,24 +150,22 @@ def _write_unnamed(partial: Path, data: bytes) -> None:
         os.link(f"/proc/self/fd/{descriptor}", partial.name, dst_dir_fd=folder)
 
 
+@tenacity.retry(  # another process may take the partial file for a leftover
+    retry=tenacity.retry_if_exception_type(FileNotFoundError), stop=tenacity.stop_after_attempt(3), reraise=True
+)
 def write_bytes(path: Path, data: bytes) -> None:
     """Replace `path` in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for tries_left in (2, 1, 0):
-        partial = _partial_name(path)
+    partial = _partial_name(path)
+    try:
         try:
-            try:
-                _write_unnamed(partial, data)
-            except (OSError, AttributeError):  # NFS and macOS have no unnamed files
-                with partial.open("wb") as file:
-                    _write_through(file.fileno(), data)
-            partial.replace(path)
-            return
-        except FileNotFoundError:  # another process took it for a leftover
-            if not tries_left:
-                raise
-        finally:
-            partial.unlink(missing_ok=True)
+            _write_unnamed(partial, data)
+        except (OSError, AttributeError):  # NFS and macOS have no unnamed files
+            with partial.open("wb") as file:
+                _write_through(file.fileno(), data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,10 +1,15 @@
 """What every framework's output is read into. A field that a framework cannot give is None, never 0."""
 
 import math
-from dataclasses import dataclass
+
+from pydantic import ConfigDict
+from pydantic.dataclasses import dataclass
+
+_CHECKED = ConfigDict(extra="forbid")
+"""So that a damaged record is refused where it is read."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=_CHECKED)
 class Update:
     update: int
     """Counted from 1."""
@@ -39,7 +44,7 @@ class Update:
         return self.grad_norm is not None and not math.isfinite(self.grad_norm)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=_CHECKED)
 class Sample:
     """One response that was trained on."""
 

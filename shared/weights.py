@@ -82,7 +82,8 @@ def _pieces(model: Path, base: Path) -> dict[str, list[Tensor]]:
             if piece in own and own[piece].shape != shape
         ]
         found[name] = [own[piece] for piece in shapes if piece in own]
-        faults += [f"{name} mixes data types"] * (len({piece.dtype for piece in found[name]}) > 1)
+        if len({piece.dtype for piece in found[name]}) > 1:
+            faults.append(f"{name} mixes data types")
     if faults:
         raise BadInput(f"{model} does not fit the base ({len(faults):,} faults): {'; '.join(faults[:3])}.")
     return found

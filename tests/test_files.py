@@ -60,3 +60,31 @@ def test_an_unfinished_folder_never_takes_its_name(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["", "a", "name: Läufe\r\n", "5 €\n", "a:\xa01\n", "# Größe \u2013 “x”\nseed: 1\n"])
+def test_short_texts_read_in_every_usual_encoding(text, encoding):
+    assert files.decode_text(text.encode(encoding), "file") == text
+
+
+@pytest.mark.parametrize("text", ["实验", "Ã©", "\x1b[31mé\0", "a" * 300_000 + "é", "a" * 199_999 + "é"], ids=len)
+def test_utf8_is_never_taken_for_anything_else(text):
+    assert files.decode_text(text.encode(), "file") == text
+
+
+def test_bytes_that_are_no_text_are_refused_with_their_line():
+    with pytest.raises(BadInput, match="file, line 2"):
+        files.decode_text(b"a\n\x81\x00\x01\xff\x02", "file")
+
+
+def test_a_row_that_lacks_a_field_or_is_no_object_is_the_files_fault(tmp_path):
+    (tmp_path / "log").write_text('{"a": 1}\n[1]\n')
+    rows = files.read_log(tmp_path / "log")
+    row = next(rows)
+    with pytest.raises(BadInput, match="line 1: this row has no b"):
+        row["b"]
+    with pytest.raises(BadInput, match="line 1: this row has no b"):
+        del row["b"]
+    with pytest.raises(BadInput, match="line 2"):
+        next(rows)

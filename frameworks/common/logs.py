@@ -1,7 +1,6 @@
 """Reading log lines as Ray and terminals leave them."""
 
 import ast
-import codecs
 import functools
 import io
 import math
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from opd.shared.errors import BadInput
+from opd.shared.files import as_text
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RAY_PREFIX = re.compile(r"^(?:\([^()]*\bpid=\d+[^()]*\) ?)+")
@@ -20,6 +20,7 @@ _REPEATED = re.compile(r"\s*\[repeated \d+x across cluster\].*")
 _WRAPPED = re.compile(r"[\w.]+\(\[?([^(),\]]*)\]?(?:,[^()]*)?\)")
 _CHUNK = 1 << 20
 _TAIL = 256
+_FOLLOWED_IN_PLACE = ("utf-8", "cp1252")  # a needle is the same bytes in these
 
 
 def clean(line: str) -> str:
@@ -64,14 +65,6 @@ def python_dict(text: str) -> dict[str, Any] | None:
     return {str(_literal(key)): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key}
 
 
-def _as_utf8(file: BinaryIO) -> BinaryIO:
-    """PowerShell saves redirected output as UTF-16."""
-    if file.read(2) not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return file
-    file.seek(0)
-    return io.BytesIO(file.read().decode("utf-16", "replace").encode())
-
-
 class _Follower:
     """The lines of one file that hold one of `needles`. Each call reads only what has been added."""
 
@@ -84,7 +77,7 @@ class _Follower:
     def _matching(self, data: bytes) -> list[str]:
         if not any(needle in data for needle in self.needles):
             return []
-        lines = data.removeprefix(codecs.BOM_UTF8).splitlines()  # at the bare CR of a progress bar too
+        lines = data.splitlines()  # at the bare CR of a progress bar too
         return [clean(line.decode(errors="replace")) for line in lines if any(each in line for each in self.needles)]
 
     def read(self, unended: bool) -> list[str]:
@@ -92,9 +85,11 @@ class _Follower:
             status = os.fstat(opened.fileno())
             now = (status.st_ino, status.st_size, status.st_mtime_ns)
             if now != self.seen:
-                self._catch_up(_as_utf8(opened), grown=now[0] == self.seen[0] and now[1] > self.seen[1])
+                text = as_text(opened, "replace")
+                file = opened if text.encoding in _FOLLOWED_IN_PLACE else io.BytesIO(text.read().encode())
+                self._catch_up(file, grown=now[0] == self.seen[0] and now[1] > self.seen[1])
                 self.seen = now
-            return self.found + self.unended * unended
+            return self.found + (self.unended if unended else [])
 
     def _catch_up(self, file: BinaryIO, grown: bool) -> None:
         file.seek(self.offset - len(self.tail))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opd.shared.engines.client import EngineClient, EngineError, chat_request
+from opd.shared.engines.client import Card, Choice, EngineClient, EngineError, chat_request
 from opd.shared.engines.responder import Reply, Responder
 from opd.shared.errors import BadInput, nearest
 from opd.shared.spec.recipe import Sampling
@@ -15,20 +15,19 @@ _BUILTIN_IN_FLIGHT, _BUILTIN_GROUP = 512, 8
 _CONTEXT_MARGIN = 8  # SGLang stops a few tokens short of its context
 
 
-def _text(choice: dict[str, Any], usage: dict[str, Any]) -> str:
+def _text(choice: Choice, thinking_tokens: int | None) -> str:
     message = choice["message"]
     parts = [part for part in (message.get("reasoning"), message.get("reasoning_content")) if part is not None]
     thought = max(parts, key=len, default=None)
     if not thought:  # an empty thought is told from the lack of a parser by the count of thinking tokens
-        counted = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-        thought = "" if counted or (thought == "" and choice.get("finish_reason") == "stop") else None
+        thought = "" if thinking_tokens or (thought == "" and choice.get("finish_reason") == "stop") else None
     text = with_thinking(thought, message.get("content"))
     if not isinstance(text, str):
         raise TypeError("the content is not text")
     return text
 
 
-def model_card(client: EngineClient) -> dict[str, Any]:
+def model_card(client: EngineClient) -> Card:
     """What the server says of the client's model. Asked for another, SGLang would answer with the one that it has."""
     if client.model not in client.cards:
         raise BadInput(f"{client.url} does not serve {client.model}. {nearest(client.model, client.cards)}")
@@ -37,7 +36,7 @@ def model_card(client: EngineClient) -> dict[str, Any]:
 
 class ChatResponder(Responder):
     def __init__(
-        self, client: EngineClient, card: dict[str, Any], sampling: Sampling, system: str | None, in_flight: int | None
+        self, client: EngineClient, card: Card, sampling: Sampling, system: str | None, in_flight: int | None
     ) -> None:
         self.client, self.sampling, self.system, self.name = client, sampling, system, client.url
         self.kind = str(card.get("owned_by") or "unknown")
@@ -71,7 +70,7 @@ class ChatResponder(Responder):
             raise EngineError(f"{self.name} did not return the {count} chat choice(s) that it was asked for.")
         return replies
 
-    def _reply(self, choice: dict[str, Any], usage: dict[str, Any], count: int) -> Reply:
+    def _reply(self, choice: Choice, usage: dict[str, Any], count: int) -> Reply:
         status = choice.get("finish_reason")
         tokens: Any = usage.get("completion_tokens") if count == 1 else len(choice["token_ids"])
         if status in ("abort", "error"):
@@ -80,4 +79,5 @@ class ChatResponder(Responder):
         is_short = status == "length" and tokens and tokens < self.sampling.response_tokens
         if is_short and self.context and tokens + (usage.get("prompt_tokens") or 0) >= self.context - _CONTEXT_MARGIN:
             raise EngineError(f"{self.name} cut a response at its context of {self.context:,} tokens.", 400)
-        return Reply(_text(choice, usage), status, tokens if isinstance(tokens, int) else None)
+        thinking_tokens = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+        return Reply(_text(choice, thinking_tokens), status, tokens if isinstance(tokens, int) else None)

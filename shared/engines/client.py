@@ -3,9 +3,9 @@
 import functools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypedDict
 
 import orjson
 import requests
@@ -23,6 +23,22 @@ class EngineError(RunFailed):
         self.status, self.retry_after_s = status, retry_after_s
 
 
+Card = dict[str, object]
+"""What a server says of a model."""
+
+
+class Choice(TypedDict):
+    """Of a completion or of a chat. A server leaves out what was not asked for."""
+
+    index: int
+    finish_reason: str
+    text: str
+    token_ids: list[int]
+    logprobs: dict[str, list[float]]
+    prompt_logprobs: list[dict[str, dict[str, float]]]
+    message: dict[str, str | None]
+
+
 def direct_session() -> requests.Session:
     """A session for servers inside the cluster, which a site's proxy variables must not divert."""
     session = requests.Session()
@@ -30,7 +46,7 @@ def direct_session() -> requests.Session:
     return session
 
 
-def sampling_fields(sampling: Sampling) -> dict[str, Any]:
+def sampling_fields(sampling: Sampling) -> dict[str, float]:
     """Every field is sent, because a server fills the missing ones from the model's `generation_config.json`."""
     return {
         "max_tokens": sampling.response_tokens,
@@ -44,7 +60,7 @@ def sampling_fields(sampling: Sampling) -> dict[str, Any]:
     }
 
 
-def chat_request(messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> dict[str, Any]:
+def chat_request(messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> dict[str, object]:
     thinking = {"chat_template_kwargs": {"enable_thinking": sampling.thinking}}
     return {"messages": messages, "n": samples, "seed": seed, **sampling_fields(sampling), **thinking}
 
@@ -56,7 +72,7 @@ class EngineClient:
         self.url, self._model, self.timeout_s, self._key = url, model, timeout_s, key
         self._threads = threading.local()
 
-    def request(self, path: str, body: dict[str, Any] | bytes | None = None) -> Any:
+    def request(self, path: str, body: Mapping[str, object] | bytes | None = None) -> Any:
         if not hasattr(self._threads, "session"):
             self._threads.session = direct_session()
         kind = "application/octet-stream" if isinstance(body, bytes) else "application/json"
@@ -64,7 +80,7 @@ class EngineClient:
             reply = self._threads.session.request(
                 "GET" if body is None else "POST",
                 self.url + path,
-                data=orjson.dumps(body) if isinstance(body, dict) else body,
+                data=orjson.dumps(body) if isinstance(body, Mapping) else body,
                 headers={"Content-Type": kind} | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
                 timeout=(30, self.timeout_s),
             )
@@ -81,7 +97,7 @@ class EngineClient:
             raise EngineError(f"No usable reply from {self.url}{path}: {error}") from None
 
     @functools.cached_property
-    def cards(self) -> dict[str, dict[str, Any]]:
+    def cards(self) -> dict[str, Card]:
         """What the server says of each model that it serves, by name."""
         listing = self.request("/v1/models")
         try:
@@ -92,14 +108,14 @@ class EngineClient:
         raise EngineError(f"{self.url}/v1/models lists no model. Is it an OpenAI-compatible server?")
 
     @property
-    def _card(self) -> dict[str, Any]:
+    def _card(self) -> Card:
         return next(iter(self.cards.values()))
 
     @property
     def model(self) -> str:
         return self._model or str(self._card["id"])
 
-    def _choices(self, path: str, body: dict[str, Any], expected: int) -> list[dict[str, Any]]:
+    def _choices(self, path: str, body: Mapping[str, object], expected: int) -> list[Choice]:
         choices = sorted(self.request(path, {"model": self.model, **body})["choices"], key=lambda each: each["index"])
         if len(choices) != expected:
             raise EngineError(f"{self.url}{path} returned {len(choices)} choices where {expected} were asked for.")
@@ -114,7 +130,7 @@ class EngineClient:
             for choice in self._choices("/v1/completions", body, len(prompts))
         ]
 
-    def chat(self, messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> list[dict[str, Any]]:
+    def chat(self, messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> list[Choice]:
         return self._choices("/v1/chat/completions", chat_request(messages, sampling, seed, samples), samples)
 
     def score(self, prompts: Sequence[list[int]], responses: Sequence[list[int]]) -> list[list[float]]:

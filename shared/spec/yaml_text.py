@@ -154,5 +154,5 @@ def parse(text: str, origin: Origin) -> Any:
 def read_mapping(path: Path) -> dict[str, Any]:
     found = parse(read_text(path, MAX_BYTES), Origin(str(path), path.absolute().parent))
     if not isinstance(found, dict):
-        raise BadInput(f"{path}: {'it is empty; ' * (found is None)}expected lines of `key: value`.")
+        raise BadInput(f"{path}: {'it is empty; ' if found is None else ''}expected lines of `key: value`.")
     return found

@@ -30,7 +30,7 @@ class Source:
 
     task: str
     generator: str
-    options: dict[str, Any]
+    options: dict[str, object]
     answer_pattern: str | None
     draws: int | None
     data: Data
@@ -40,7 +40,7 @@ class Source:
         task = recipe.tasks[name]
         return cls(name, recipe.generator(name), task.options, task.answer_pattern, task.draws, recipe.data)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         own = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
         return own | {"data": self.data.model_dump(exclude={"system_prompt"})}
 
@@ -75,7 +75,7 @@ class Source:
                 yield Problem(self.task, f"{self.task}-{dataset.seed + index}", item["question"], answer, _plain(kept))
 
 
-def _plain(metadata: dict[str, Any]) -> dict[str, Any]:
+def _plain(metadata: dict[str, object]) -> dict[str, object]:
     """As it will be once saved and read back, so that a fresh problem scores like a stored one."""
     options = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
     try:

@@ -3,7 +3,7 @@
 import dataclasses
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import orjson
 
@@ -23,9 +23,21 @@ def _sha256(problems: list[Problem]) -> str:
     return digest([vars(problem) for problem in problems])
 
 
-def describe(source: Source, splits: Splits) -> dict[str, Any]:
+class SplitEntry(TypedDict):
+    count: int
+    sha256: str
+    in_train: NotRequired[dict[str, int]]
+
+
+class TaskEntry(TypedDict):
+    reasoning_gym: str
+    source: dict[str, object]
+    splits: dict[str, SplitEntry]
+
+
+def describe(source: Source, splits: Splits) -> TaskEntry:
     """A task's entry in the manifest."""
-    entries: dict[str, Any] = {name: {"count": len(splits[name]), "sha256": _sha256(splits[name])} for name in SPLITS}
+    entries = {name: SplitEntry(count=len(splits[name]), sha256=_sha256(splits[name])) for name in SPLITS}
     for name in ("dev", "heldout"):
         entries[name]["in_train"] = dataclasses.asdict(division.overlap(splits[name], splits["train"]))
     return {"reasoning_gym": version("reasoning-gym"), "source": source.as_json(), "splits": entries}
@@ -36,12 +48,13 @@ class Store:
         self.folder = folder
         self.manifest_path = folder / "manifest.json"
 
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> dict[str, TaskEntry]:
         """The entry of each task."""
         return dict(read_json(self.manifest_path)["tasks"]) if self.manifest_path.exists() else {}
 
     def has(self, source: Source) -> bool:
-        return bool(self.manifest().get(source.task, {}).get("source") == source.as_json())
+        entry = self.manifest().get(source.task)
+        return entry is not None and entry.get("source") == source.as_json()
 
     def path(self, task: str, split: str) -> Path:
         return self.folder / task / f"{split}.jsonl"
@@ -54,7 +67,8 @@ class Store:
                     problems.append(Problem(**orjson.loads(line)))
             except (orjson.JSONDecodeError, TypeError):
                 raise BadInput(f"{path}, line {number}: not a problem. {self._mend}") from None
-        if _sha256(problems) != self.manifest().get(task, {}).get("splits", {}).get(split, {}).get("sha256"):
+        listed = (entry := self.manifest().get(task)) and entry.get("splits", {}).get(split)
+        if not listed or listed.get("sha256") != _sha256(problems):
             raise BadInput(f"{path} does not hold the problems that {self.manifest_path} lists. {self._mend}")
         return problems
 

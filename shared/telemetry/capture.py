@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import requests
 
@@ -33,7 +32,7 @@ def wanted_series(page: str) -> dict[str, float]:
     return {series: value for series, value in found if math.isfinite(value)}
 
 
-def _scrape(session: requests.Session, url: str, timeout_s: float) -> dict[str, Any]:
+def _scrape(session: requests.Session, url: str, timeout_s: float) -> dict[str, object]:
     try:
         reply = session.get(url, timeout=timeout_s)
         if not reply.ok:
@@ -49,7 +48,7 @@ class Capture:
 
     def __init__(self, folder: Path, interval_s: float) -> None:
         self.folder, self.interval_s = folder, interval_s
-        self._readers: dict[Path, Callable[[], dict[str, Any]]] = {}
+        self._readers: dict[Path, Callable[[], dict[str, object]]] = {}
         self._threads: list[threading.Thread] = []
         self._ending, self._writing, self._stopped = threading.Event(), threading.Lock(), False
 
@@ -78,7 +77,7 @@ class Capture:
             self._stopped = True
         self._ending.set()
 
-    def _start(self, path: Path, read: Callable[[], dict[str, Any]], interval_s: float) -> None:
+    def _start(self, path: Path, read: Callable[[], dict[str, object]], interval_s: float) -> None:
         is_new = path not in self._readers
         self._readers[path] = read
         if is_new:

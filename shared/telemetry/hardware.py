@@ -75,7 +75,9 @@ class Hardware:
     def coverage(self, start: float, end: float) -> float | None:
         """That of the GPU that was read least. None when no GPU was captured."""
         found = [sensor.coverage(start, end) for sensor in self._every("memory_gb")]
-        return round(min(found), 4) * (len(found) >= self._paid_gpus) if found else None
+        if not found:
+            return None
+        return round(min(found), 4) if len(found) >= self._paid_gpus else 0.0
 
     def mean_by_role(self, sensor: str, start: float, end: float) -> dict[str, float] | None:
         """Per GPU."""

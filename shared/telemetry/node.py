@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 import psutil
 
@@ -21,7 +21,7 @@ def _number(text: str, scale: float = 1.0) -> float | None:
         return None
 
 
-def parse_gpus(listing: str, visible: str | None) -> list[dict[str, Any]]:
+def parse_gpus(listing: str, visible: str | None) -> list[dict[str, object]]:
     """The GPUs that we were given, in the order of `CUDA_VISIBLE_DEVICES`, which names them by index or by UUID."""
     lines = ([cell.strip() for cell in line.split(",", 5)] for line in listing.splitlines())
     rows = [cells for cells in lines if len(cells) == 6 and cells[0].isdigit()]
@@ -41,9 +41,9 @@ def parse_gpus(listing: str, visible: str | None) -> list[dict[str, Any]]:
     ]
 
 
-def read_node(nvidia_smi: str | None, roles: Mapping[int, str]) -> dict[str, Any]:
+def read_node(nvidia_smi: str | None, roles: Mapping[int, str]) -> dict[str, object]:
     memory = psutil.virtual_memory()
-    reading: dict[str, Any] = {"host_memory_gb": round((memory.total - memory.available) / 1e9, 3)}
+    reading: dict[str, object] = {"host_memory_gb": round((memory.total - memory.available) / 1e9, 3)}
     if nvidia_smi:
         try:
             listing = subprocess.run(
@@ -52,5 +52,5 @@ def read_node(nvidia_smi: str | None, roles: Mapping[int, str]) -> dict[str, Any
         except (OSError, subprocess.TimeoutExpired) as error:
             return reading | {"error": type(error).__name__}
         gpus = parse_gpus(listing.decode(errors="replace"), os.environ.get("CUDA_VISIBLE_DEVICES"))
-        reading["gpus"] = [gpu | {"role": roles.get(gpu["gpu"])} for gpu in gpus]
+        reading["gpus"] = [gpu | {"role": roles.get(cast(int, gpu["gpu"]))} for gpu in gpus]
     return reading

@@ -348,6 +348,18 @@ def test_a_damaged_run_gives_a_partial_case_study_that_says_so(copy, call, name,
     assert case_study(copy.path)["summary"]["updates"] == 20
 
 
+@pytest.mark.parametrize("reader", ["updates", "samples"])
+@pytest.mark.parametrize("bug", [KeyError, TypeError, AttributeError, ValueError])
+def test_an_adapters_own_bug_is_not_called_a_damaged_log(run, monkeypatch, reader, bug):
+    def broken(self, attempt):
+        raise bug("a slip")
+
+    add_update(add_attempt(run, "train", 0), 1, 10)
+    monkeypatch.setattr(Reference, reader, broken)
+    with pytest.raises(bug, match="a slip"):
+        build_case_study(run)
+
+
 def test_an_incomplete_benchmark_is_marked_and_reaches_no_target(copy, call):
     add_benchmark(copy, "update-20", {"caesar_cipher": 0.99}, complete=False)
     assert "(incomplete)" in call("case-study", copy.path).succeeded().out

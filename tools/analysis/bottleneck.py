@@ -2,19 +2,23 @@
 
 from typing import Any
 
+from opd.shared.cost import cost_usd
 from opd.shared.spec.spec import Spec
-from opd.tools.analysis import formulas
-from opd.tools.analysis.columns import Row
 from opd.tools.analysis.formulas import known, mean, median
 from opd.tools.analysis.history import Stretch
-from opd.tools.analysis.schema import Amount, Bottleneck
+from opd.tools.analysis.schema import (
+    Amount,
+    Bottleneck,
+    Row,
+    also_as_dicts,
+)
 from opd.tools.analysis.spending import startup_s
 
 _LONG_WAIT = 0.1
 
 
 def _column(rows: list[Row], name: str) -> list[float]:
-    return known(row.get(name) for row in rows)
+    return known(row[name] for row in rows)
 
 
 def _awaited(rows: list[Row]) -> tuple[str, str]:
@@ -27,7 +31,7 @@ def _awaited(rows: list[Row]) -> tuple[str, str]:
 
 
 def _gpu_use(rows: list[Row]) -> list[str]:
-    uses = [row["gpu_use"] for row in rows[1:] if row.get("gpu_use")]
+    uses = [row.gpu_use for row in rows[1:] if row.gpu_use]
     roles = dict.fromkeys(role for each in uses for role in each)
     listed = ", ".join(f"{role} {mean(each.get(role) for each in uses):.0%}" for role in roles)
     return [f"Mean GPU use from update 2 on: {listed}."] if roles else []
@@ -35,13 +39,14 @@ def _gpu_use(rows: list[Row]) -> list[str]:
 
 def _own_wait_s(row: Row) -> float:
     """Miles and Slime sync within the wait. That shows as timers that add up to more than the update."""
-    timers = sum(known(row[name] for name in ("train_s", "logprob_s", "wait_s", "sync_s")))
-    return float(row["wait_s"] - min(row["wait_s"], row["sync_s"] or 0, max(0, timers - (row["step_s"] or timers))))
+    timers, wait_s = sum(known([row.train_s, row.logprob_s, row.wait_s, row.sync_s])), row.wait_s or 0.0
+    return wait_s - min(wait_s, row.sync_s or 0, max(0, timers - (row.step_s or timers)))
 
 
+@also_as_dicts
 def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottleneck | None:
     """Only updates that have both timers count."""
-    timed = [row for row in rows if row["train_s"] is not None and row["wait_s"] is not None]
+    timed = [row for row in rows if row.train_s is not None and row.wait_s is not None]
     if not timed:
         return None
     awaited, latencies = _awaited(rows)
@@ -52,7 +57,7 @@ def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottlen
         "weight sync": sum(_column(timed, "sync_s")),
         "start-up": sum(startups),
     }
-    whole = max(sum(seconds.values()), sum(row["window_s"] or row["step_s"] or 0 for row in timed))
+    whole = max(sum(seconds.values()), sum(row.window_s or row.step_s or 0 for row in timed))
     if not whole:
         return None
     name = max(seconds, key=seconds.__getitem__)
@@ -63,7 +68,7 @@ def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottlen
         f"The trainer computed for {seconds['trainer'] / whole:.0%} of the windows' time and waited for "
         f"{seconds[awaited] / whole:.0%}{others}."
     ]
-    waits = sum(row["wait_s"] > _LONG_WAIT * row["train_s"] for row in timed)
+    waits = sum((row.wait_s or 0) > _LONG_WAIT * (row.train_s or 0) for row in timed)
     if name == awaited:
         evidence.append(latencies)
     elif name == "trainer" and spec.recipe.max_policy_lag and waits:
@@ -71,5 +76,5 @@ def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottlen
             f"It also waited in {waits} of {len(timed)} updates. Sampling overlaps training, so in those a faster "
             "trainer would save much less."
         )
-    saving = Amount(seconds=seconds[name], usd=formulas.cost_usd(seconds[name], spec.usd_per_hour))
+    saving = Amount(seconds=seconds[name], usd=cost_usd(seconds[name], spec.usd_per_hour))
     return Bottleneck(name=name, evidence=evidence + _gpu_use(rows), share=seconds[name] / whole, saves_at_most=saving)

@@ -1,34 +1,34 @@
 """`case-study.json` and `case-study.csv`: a run's numbers, made from its files alone."""
 
 import contextlib
-import csv
-import io
 import itertools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from opd import __version__
 from opd.shared.errors import BadInput, nearest, same_name
 from opd.shared.files import read_json, write_bytes, write_json
+from opd.shared.models.shape import Config, model_size
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
-from opd.tools.analysis import formulas, reconcile, remarks, schema, scores
+from opd.tools.analysis import caveats, formulas, reconcile, schema, scores
 from opd.tools.analysis.bottleneck import bottleneck
-from opd.tools.analysis.columns import Columns, Row, lengths
-from opd.tools.analysis.damage import UNREADABLE, Missing
+from opd.tools.analysis.columns import Columns, lengths
 from opd.tools.analysis.formulas import known, median, ratio, total
 from opd.tools.analysis.history import History, Stretch
-from opd.tools.analysis.model_size import model_size
+from opd.tools.analysis.partial_reads import UNREADABLE, Missing, as_we_wrote_it
+from opd.tools.analysis.schema import CaseStudy, Meta, Row, Summary, also_as_dicts
 from opd.tools.analysis.spending import spending
 
-Study = dict[str, Any]
+if TYPE_CHECKING:
+    import pandas as pd
 
 _STUDENT_CONFIG = "student-config.json"
 
@@ -58,20 +58,21 @@ def priced_spec(run: RunFolder, prices: Mapping[str, float]) -> Spec:
     return spec.model_copy(update={"site": spec.site.model_copy(update={"gpus": gpus | {name: gpu}})})
 
 
-def _student_config(run: RunFolder) -> dict[str, Any] | None:
+def _student_config(run: RunFolder) -> Config | None:
     """From the model while it is there, and on another machine from the copy that the run keeps."""
     places = [run.path / _STUDENT_CONFIG, *sorted(run.checkpoints.glob("update-*/config.json"))]
-    with contextlib.suppress(*UNREADABLE):
+    with contextlib.suppress(*UNREADABLE), as_we_wrote_it():
         places.insert(0, run.path / read_json(run.path / "models.json")["models"]["base"]["path"] / "config.json")
     for path in places:
-        with contextlib.suppress(*UNREADABLE):
+        with contextlib.suppress(*UNREADABLE), as_we_wrote_it():
             return dict(read_json(path))
     return None
 
 
+@also_as_dicts
 def steady(rows: list[Row]) -> list[Row]:
     """Without each attempt's first update."""
-    return [row for before, row in itertools.pairwise(rows) if before["attempt"] == row["attempt"]]
+    return [row for before, row in itertools.pairwise(rows) if before.attempt == row.attempt]
 
 
 class _Analysis:
@@ -92,6 +93,7 @@ class _Analysis:
     def _add(self, stretch: Stretch) -> None:
         spec, captures = self.spec, stretch.attempt.captures
 
+        @as_we_wrote_it()
         def captured(folder: Path) -> tuple[Servers, Hardware]:
             return Servers(folder, stretch.began), Hardware(folder, spec.layout.total_gpus, not spec.layout.is_local)
 
@@ -99,113 +101,120 @@ class _Analysis:
         servers, hardware = found or captured(Path(os.devnull))
         batches = []
         for span, samples in self.history.with_samples(stretch):
-            row, sizes = self.columns.row(span, samples, servers, hardware), lengths(samples)
-            tokens = sum(sizes) if len(sizes) == row["samples"] else None
-            batches.append(reconcile.Batch(row | {"attempt": stretch.name}, tokens, max(sizes, default=0)))
+            row = Row.model_validate(self.columns.row(span, samples, servers, hardware) | {"attempt": stretch.name})
+            sizes = lengths(samples)
+            tokens = sum(sizes) if len(sizes) == row.samples else None
+            batches.append(reconcile.Batch(row, tokens, max(sizes, default=0)))
         rows = [batch.row for batch in batches]
         self.rows += rows
         self.checks += reconcile.checks(stretch, batches, servers, spec)
-        self.notes += remarks.about_servers(rows, servers)
-        self.warnings += remarks.contradictions(rows, hardware, spec)
-        self.warnings += remarks.odd_windows(rows) if self.history.source else ()
-        self.warnings += remarks.diverged([span.update for span in stretch.spans])
+        self.notes += caveats.about_servers(rows, servers)
+        self.warnings += caveats.contradictions(rows, hardware, spec)
+        self.warnings += caveats.odd_windows(rows) if self.history.source else ()
+        self.warnings += caveats.diverged([span.update for span in stretch.spans])
 
     def _sum(self, column: str) -> float | None:
-        return total(row.get(column) for row in self.rows)
+        return total(row[column] for row in self.rows)
 
     def _targets(self) -> dict[str, schema.Target]:
         tasks, trained = list(self.spec.recipe.tasks), list(self.spec.recipe.teachers)
         wanted = scores.default_targets(self.benchmarks, trained) | self.assumed.targets_of(tasks, trained)
         return {task: scores.reach(self.benchmarks, self.rows, task, score) for task, score in wanted.items()}
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         rows, cost, tokens = self.rows, self._sum("cost_usd"), self._sum("train_tokens")
-        priced = [row for row in steady(rows) if row["cost_usd"] is not None and row["train_tokens"]]
+        priced = [row for row in steady(rows) if row.cost_usd is not None and row.train_tokens]
         whole, split = spending(self.run.path, self.spec, self.history.stretches, self.missing)
-        batches = sum(row["samples"] or self.columns.batch for row in rows)
-        return {
-            "updates": len(rows),
-            "median_update_s": median(row["step_s"] for row in rows if row["update"] >= 2),
-            "train_tokens": tokens,
-            "cost_usd": cost,
-            "usd_per_update": ratio(cost, len(rows)),
-            "usd_per_million_tokens": ratio(cost, tokens, 1e6),
-            "steady_usd_per_million_tokens": ratio(
-                total(row["cost_usd"] for row in priced), total(row["train_tokens"] for row in priced), 1e6
+        batches = sum(row.samples or self.columns.batch for row in rows)
+        return Summary(
+            updates=len(rows),
+            median_update_s=median(row.step_s for row in rows if row.update >= 2),
+            train_tokens=tokens,
+            cost_usd=cost,
+            usd_per_update=ratio(cost, len(rows)),
+            usd_per_million_tokens=ratio(cost, tokens, 1e6),
+            steady_usd_per_million_tokens=ratio(
+                total(row.cost_usd for row in priced), total(row.train_tokens for row in priced), 1e6
             ),
-            "total": whole,
-            "split": split,
-            "trained_token_share": reconcile.trained_token_share(self.checks, len(self.trained)),
-            "filtered_ratio": formulas.filtered_ratio(self._sum("filtered"), batches),
-            "median_mfu": median(row["mfu"] for row in rows if row["update"] >= 2),
-            "max_lag": max(known(row["max_lag"] for row in rows), default=None),
-            "energy_kwh": self._sum("energy_kwh"),
-            "targets": self._targets(),
-            "bottleneck": bottleneck(rows, self.trained, self.spec),
-            "reconciliation": self.checks,
-            "benchmarks": self.benchmarks,
-        }
+            total=whole,
+            split=split,
+            trained_token_share=reconcile.trained_token_share(self.checks, len(self.trained)),
+            filtered_ratio=formulas.filtered_ratio(self._sum("filtered"), batches),
+            median_mfu=median(row.mfu for row in rows if row.update >= 2),
+            max_lag=max(known(row.max_lag for row in rows), default=None),
+            energy_kwh=self._sum("energy_kwh"),
+            targets=self._targets(),
+            bottleneck=bottleneck(rows, self.trained, self.spec),
+            reconciliation=self.checks,
+            benchmarks=self.benchmarks,
+        )
 
-    def meta(self) -> dict[str, Any]:
+    def meta(self) -> Meta:
         spec, source, is_hosted = self.spec, self.history.source, self.spec.layout.hosted is not None
         plan = None if source else self.missing.read("The plan", self.run.read_plan)
-        unfinished = remarks.unfinished(self.rows, self.history, self.benchmarks, spec)
-        unknowns = remarks.unknowns(self.rows, spec, bool(source), self.columns.model is not None)
+        unfinished = caveats.unfinished(self.rows, self.history, self.benchmarks, spec)
+        unknowns = caveats.unknowns(self.rows, spec, bool(source), self.columns.model is not None)
         is_estimate = any(span.update.cost_usd is not None for each in self.trained for span in each.spans)
-        return {
-            "opd_bench": __version__,
-            "name": self.run.path.resolve().name.encode(errors="replace").decode(),
-            "framework": source.framework if source else spec.framework,
-            "layout": spec.layout.name,
-            "hosted": is_hosted,
-            "imported": {"files": source.files, "credit": source.credit} if source else None,
-            "recipe": spec.recipe.model_dump(mode="json"),
-            "recipe_changes": self.run.recipe_changes(),
-            "deviations": [each.model_dump() for each in plan.deviations] if plan else [],
-            "gpu": {"name": spec.layout.gpu, **spec.gpu.model_dump()} if spec.gpu else None,
-            "gpus": {"total": spec.layout.total_gpus, **self.columns.gpus},
-            "active_parameters": self.columns.active_parameters,
-            "cost_is_estimate": is_hosted or is_estimate,
-            "missing": [*self.missing.said, *unfinished],
-            "warnings": [
+        return Meta(
+            opd_bench=__version__,
+            name=self.run.path.resolve().name.encode(errors="replace").decode(),
+            framework=source.framework if source else spec.framework,
+            layout=spec.layout.name,
+            hosted=is_hosted,
+            imported=schema.Source(files=source.files, credit=source.credit) if source else None,
+            recipe=spec.recipe.model_dump(mode="json"),
+            recipe_changes=self.run.recipe_changes(),
+            deviations=[each.model_dump() for each in plan.deviations] if plan else [],
+            gpu=schema.GpuUsed(name=spec.layout.gpu, **spec.gpu.model_dump()) if spec.gpu else None,
+            gpus={"total": spec.layout.total_gpus, **self.columns.gpus},
+            active_parameters=self.columns.active_parameters,
+            cost_is_estimate=is_hosted or is_estimate,
+            missing=[*self.missing.said, *unfinished],
+            warnings=[
                 *(reconcile.disagreement(check) for check in self.checks if not check.agrees),
                 *dict.fromkeys(self.warnings),
             ],
-            "notes": [*unknowns, *dict.fromkeys(self.notes)],
-        }
+            notes=[*unknowns, *dict.fromkeys(self.notes)],
+        )
 
 
-def build_case_study(run: RunFolder, assumed: Assumptions | None = None) -> Study:
-    analysis = _Analysis(run, assumed or Assumptions())
-    summary = analysis.summary()  # first: it may find more that is missing
+def analyse(run: RunFolder, assumed: Assumptions | None = None) -> CaseStudy:
     try:
-        study = schema.CaseStudy.model_validate({"meta": analysis.meta(), "updates": analysis.rows, "summary": summary})
+        analysis = _Analysis(run, assumed or Assumptions())
+        summary = analysis.summary()  # first: it may find more that is missing
+        return CaseStudy(meta=analysis.meta(), updates=analysis.rows, summary=summary)
     except ValidationError as failure:
         error = failure.errors()[0]
         where = ".".join(map(str, error["loc"]))
         raise BadInput(f"{run.path}: its records give {where} = {error['input']!r:.60}: {error['msg']}.") from None
-    return study.model_dump(mode="json")
 
 
-def _write_csv(rows: list[Row], path: Path) -> None:
-    """A column by task or role becomes several, such as `train_score.caesar_cipher`. Null is an empty cell."""
-    columns: list[tuple[str, str | None]] = []
-    for name in schema.Row.model_fields:
-        keys = dict.fromkeys(key for row in rows if isinstance(row[name], dict) for key in row[name])
-        columns += [(name, key) for key in keys or [None]]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(name if key is None else f"{name}.{key}" for name, key in columns)
-    writer.writerows(
-        [row[name] if key is None else (row[name] or {}).get(key) for name, key in columns] for row in rows
-    )
-    write_bytes(path, text.getvalue().encode())
+def flat_table(rows: list[Row]) -> "pd.DataFrame":
+    """A column by task or role becomes several, such as `train_score.caesar_cipher`."""
+    import pandas as pd
+
+    columns: dict[str, list[object]] = {}
+    for name in Row.model_fields:
+        cells = [row[name] for row in rows]
+        keys = dict.fromkeys(key for cell in cells if isinstance(cell, dict) for key in cell)
+        columns |= {f"{name}.{key}": [(cell or {}).get(key) for cell in cells] for key in keys} or {name: cells}
+    return pd.DataFrame(columns, dtype=object)  # so that a count stays whole beside a null
 
 
-def write_case_study(run: RunFolder, assumed: Assumptions | None = None) -> Study:
-    study = build_case_study(run, assumed)
-    write_json(run.case_study, study)
-    _write_csv(study["updates"], run.case_study.with_suffix(".csv"))
+def save(study: CaseStudy, run: RunFolder) -> CaseStudy:
+    write_json(run.case_study, study.model_dump(mode="json"))
+    table = flat_table(study.updates).to_csv(index=False, lineterminator="\n")
+    write_bytes(run.case_study.with_suffix(".csv"), table.encode())
     if config := _student_config(run):
         write_json(run.path / _STUDENT_CONFIG, config)
     return study
+
+
+def build_case_study(run: RunFolder, assumed: Assumptions | None = None) -> dict[str, Any]:
+    """`analyse`, as plain data."""
+    return analyse(run, assumed).model_dump(mode="json")
+
+
+def write_case_study(run: RunFolder, assumed: Assumptions | None = None) -> Any:
+    """`save`, returning the JSON that it stored."""
+    return save(analyse(run, assumed), run).model_dump(mode="json")

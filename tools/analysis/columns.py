@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 from collections import defaultdict
-from typing import Any
 
+from opd.shared.cost import cost_usd
 from opd.shared.engines import metric_names as names
 from opd.shared.errors import BadInput
+from opd.shared.models.shape import ModelSize
 from opd.shared.records import Sample
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
@@ -15,12 +16,10 @@ from opd.shared.tasks.scorer import score
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis import formulas
-from opd.tools.analysis.damage import Missing
 from opd.tools.analysis.formulas import known, mean, median, per_gpu_second
 from opd.tools.analysis.history import Span
-from opd.tools.analysis.model_size import ModelSize
-
-Row = dict[str, Any]
+from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
+from opd.tools.analysis.schema import Cells
 
 
 def lengths(samples: list[Sample]) -> list[int]:
@@ -29,11 +28,11 @@ def lengths(samples: list[Sample]) -> list[int]:
     return [] if None in found else [int(each) for each in known(found)]
 
 
-def refuse_impossible_mfu(row: Row, spec: Spec, active_parameters: float | None) -> None:
+def refuse_impossible_mfu(row: Cells, spec: Spec, active_parameters: float | None) -> None:
     for column in ("mfu", "mfu_with_attention", "teacher_mfu"):
-        if spec.gpu and (row.get(column) or 0) > 1:
+        if spec.gpu and isinstance(value := row.get(column), int | float) and value > 1:
             raise BadInput(
-                f"Update {row['update']} would have {column} = {row[column]:.3g}, more than a GPU can do. One of these "
+                f"Update {row['update']} would have {column} = {value:.3g}, more than a GPU can do. One of these "
                 f"is wrong: the GPU ({spec.layout.gpu}, {spec.gpu.peak_tflops:g} TFLOPS), the layout "
                 f"({spec.layout.name}), student.active_parameters ({active_parameters:.3g}), or the units of train_s "
                 "(seconds) and train_tokens. Give the right ones to `opd import`, or mend the run's spec.json."
@@ -49,14 +48,18 @@ class Columns:
 
     @functools.cached_property
     def _problems(self) -> dict[str | None, Problem]:
-        data = self.run.data
-        found = self.missing.read(
-            "The problems behind train_score",
-            lambda: [each for task in data.manifest() for each in data.read(task, "train")],
-        )
-        return {each.problem_id: each for each in found or ()}
+        @as_we_wrote_it()
+        def read() -> list[Problem]:
+            return [each for task in self.run.data.manifest() for each in self.run.data.read(task, "train")]
 
-    def row(self, span: Span, samples: list[Sample], servers: Servers, hardware: Hardware) -> Row:
+        return {each.problem_id: each for each in self.missing.read("The problems behind train_score", read) or ()}
+
+    def score(self, sample: Sample) -> int | None:
+        if sample.response is None or not (problem := self._problems.get(sample.problem_id)):
+            return None
+        return score(problem, sample.response, self.spec.recipe.sampling.thinking)
+
+    def row(self, span: Span, samples: list[Sample], servers: Servers, hardware: Hardware) -> Cells:
         row = dataclasses.asdict(span.update) | self._training(span, samples) | self._batch(span, samples)
         row |= self._policy(span, servers) | self._teachers(span, servers) | _hardware(span, hardware) | span.given
         if span.update.has_diverged:
@@ -64,7 +67,7 @@ class Columns:
         refuse_impossible_mfu(row, self.spec, self.active_parameters)
         return row
 
-    def _training(self, span: Span, samples: list[Sample]) -> Row:
+    def _training(self, span: Span, samples: list[Sample]) -> Cells:
         update, spec, window_s = span.update, self.spec, span.seconds
         sizes = lengths(samples)
         tokens = update.train_tokens
@@ -72,7 +75,7 @@ class Columns:
             tokens = sum(sizes)
         rate = per_gpu_second(tokens, update.train_s, self.gpus["trainer"])
         mfu = formulas.mfu(rate, self.active_parameters, spec.gpu)
-        priced = formulas.cost_usd(window_s, spec.usd_per_hour)
+        priced = cost_usd(window_s, spec.usd_per_hour)
         return {
             "window_s": window_s,
             "train_tokens": tokens,
@@ -84,11 +87,11 @@ class Columns:
             "cost_usd": priced if update.cost_usd is None else update.cost_usd,
         }
 
-    def _batch(self, span: Span, samples: list[Sample]) -> Row:
+    def _batch(self, span: Span, samples: list[Sample]) -> Cells:
         scores = defaultdict(list)
         for sample in samples:
-            if sample.response is not None and (problem := self._problems.get(sample.problem_id)):
-                scores[sample.task].append(score(problem, sample.response, self.spec.recipe.sampling.thinking))
+            if (found := self.score(sample)) is not None:
+                scores[sample.task].append(found)
         responses, lags = [sample.response_tokens for sample in samples], known(sample.lag for sample in samples)
         p50, p90, p99 = formulas.percentiles(responses, 50, 90, 99)
         count = span.update.samples or len(samples) or None
@@ -102,10 +105,10 @@ class Columns:
             "truncated": mean(sample.status == "length" for sample in samples if sample.status),
             "mean_lag": mean(lags) if lags else span.update.mean_lag,
             "max_lag": max(lags, default=span.update.max_lag),
-            "train_score": {task: mean(each) for task, each in sorted(scores.items())} or None,
+            "train_score": {task: sum(each) / len(each) for task, each in sorted(scores.items())} or None,
         }
 
-    def _policy(self, span: Span, servers: Servers) -> Row:
+    def _policy(self, span: Span, servers: Servers) -> Cells:
         window = servers.window("policy", span.start, span.update.ended_at)
         generated = window.increase(names.GENERATED_TOKENS)
         p50, p90, p99 = window.latency_quantiles(0.5, 0.9, 0.99)
@@ -122,7 +125,7 @@ class Columns:
             "rollout_kv_peak": window.peak(names.KV_USE),
         }
 
-    def _teachers(self, span: Span, servers: Servers) -> Row:
+    def _teachers(self, span: Span, servers: Servers) -> Cells:
         window = servers.window("teacher", span.start, span.update.ended_at)
         computed = window.increase(names.COMPUTED_PROMPT_TOKENS)
         rate = per_gpu_second(computed, span.seconds, self.gpus["teacher"])
@@ -139,7 +142,7 @@ class Columns:
         }
 
 
-def _hardware(span: Span, hardware: Hardware) -> Row:
+def _hardware(span: Span, hardware: Hardware) -> Cells:
     start, end = span.start, span.update.ended_at
     if start is None or end is None:
         return {}

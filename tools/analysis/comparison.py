@@ -3,14 +3,15 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from opd import __version__
 from opd.frameworks.common.ledger import FRAMEWORK, SITE, flattened
+from opd.tools.analysis import report_schema as shape
 from opd.tools.analysis import scores, verdict
 from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.formulas import known
+from opd.tools.analysis.schema import Target
 from opd.tools.analysis.verdict import listed
 
 FORMAT_VERSION = 1
@@ -20,13 +21,13 @@ _MOST_FOR_ALL_PAIRS = 5
 
 
 def tasks_of(entries: Sequence[Entry]) -> list[str]:
-    return list(dict.fromkeys(task for entry in entries for task in entry.meta["recipe"]["tasks"]))
+    return list(dict.fromkeys(task for entry in entries for task in entry.meta.recipe["tasks"]))
 
 
-def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, object]]:
     """By key and entry. The `hosted` section means nothing to a run on GPUs."""
     recipes = {entry.key: flattened(entry.members[0].recipe) for entry in entries}
-    has_hosted = any(entry.meta["hosted"] for entry in entries)
+    has_hosted = any(entry.meta.hosted for entry in entries)
     keys = dict.fromkeys(key for each in recipes.values() for key in each if has_hosted or not key.startswith("hosted"))
     values = {key: {name: recipe.get(key) for name, recipe in recipes.items()} for key in keys}
     return {key: each for key, each in values.items() if any(a != b for a, b in itertools.pairwise(each.values()))}
@@ -34,27 +35,25 @@ def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
 
 def _hardware(entry: Entry) -> str:
     meta = entry.meta
-    if not meta["gpu"]:
-        return "a hosted service" if meta["hosted"] else "no GPU"
-    price = meta["gpu"]["usd_per_hour"]
-    return f"{meta['gpus']['total']} x {meta['gpu']['name']}" + (
-        "" if price is None else f" at ${price:g} an hour each"
-    )
+    if meta.gpu is None:
+        return "a hosted service" if meta.hosted else "no GPU"
+    price = meta.gpu.usd_per_hour
+    return f"{meta.gpus['total']} x {meta.gpu.name}" + ("" if price is None else f" at ${price:g} an hour each")
 
 
 def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str]) -> Iterator[tuple[str, str]]:
     """Why a difference need not be the framework's doing."""
     if recipe_keys:
-        more = f" and {len(recipe_keys) - 4} more" * (len(recipe_keys) > 4)
+        more = f" and {len(recipe_keys) - 4} more" if len(recipe_keys) > 4 else ""
         yield "recipe", f"The recipes differ in {', '.join(recipe_keys[:4])}{more}."
     if len(set(map(_hardware, entries))) > 1:
         yield "hardware", f"The hardware differs: {'; '.join(f'{e.key} has {_hardware(e)}' for e in entries)}."
     for entry in entries:
-        if entry.meta["hosted"]:
-            fields = list(dict.fromkeys(each["field"] for each in entry.meta["deviations"]))
-            departs = f", and departs from the recipe in {listed(fields)}" * bool(fields)
+        if entry.meta.hosted:
+            fields = list(dict.fromkeys(each["field"] for each in entry.meta.deviations))
+            departs = f", and departs from the recipe in {listed(fields)}" if fields else ""
             yield "hosted", f"{entry.label} ran on a hosted service{departs}. Its cost is an estimate."
-        if any(member.study["meta"]["recipe_changes"] for member in entry.members):
+        if any(member.study.meta.recipe_changes for member in entry.members):
             yield "recipe", f"The recipe of {entry.label} was changed after it had begun."
 
 
@@ -64,68 +63,69 @@ def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
         amounts = ", ".join(f"{key} {value / 1e6:.3g} million" for key, value in tokens.items())
         yield "tokens", f"The trained tokens differ ({amounts}), so time and cost per update compare unequal work."
     for entry in entries:
-        if source := entry.meta["imported"]:
-            origin = source["credit"] or ", ".join(source["files"])
-            yield "imported", f"{entry.label} comes from {origin}. opd-bench did not measure it."
-        elif (count := len({each["field"] for each in entry.meta["deviations"]})) and not entry.meta["hosted"]:
-            yield "deviations", f"{entry.label} deviates in {count} field{'s' * (count > 1)}: see the parity table."
-        for meta in (member.study["meta"] for member in entry.members):
-            yield from (("evidence", f"{meta['name']}: {warning}") for warning in meta["warnings"])
-            if meta["missing"]:
-                more = f" ({len(meta['missing']) - 1} more under Runs.)" * (len(meta["missing"]) > 1)
-                yield "partial", f"{meta['name']} is partial. {meta['missing'][0]}{more}"
+        if source := entry.meta.imported:
+            yield "imported", f"{entry.label} comes from {source.origin}. opd-bench did not measure it."
+        elif (count := len({each["field"] for each in entry.meta.deviations})) and not entry.meta.hosted:
+            yield (
+                "deviations",
+                f"{entry.label} deviates in {count} field{'s' if count > 1 else ''}: see the parity table.",
+            )
+        for meta in (member.study.meta for member in entry.members):
+            yield from (("evidence", f"{meta.name}: {warning}") for warning in meta.warnings)
+            if meta.missing:
+                more = f" ({len(meta.missing) - 1} more under Runs.)" if len(meta.missing) > 1 else ""
+                yield "partial", f"{meta.name} is partial. {meta.missing[0]}{more}"
     if len(entries) > 1 and (single := [entry.key for entry in entries if len(entry.members) == 1]):
         yield "seeds", f"There is one run only of {listed(single)}: how much another seed would differ is not measured."
 
 
-def _parity(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+def _parity(entries: Sequence[Entry]) -> list[shape.Parity]:
     plans = {entry.key: entry.members[0].plan for entry in entries}
     fields = [each.field for plan in plans.values() if plan for each in plan.deviations]
     fields += [each.field for plan in plans.values() if plan for each in plan.settings]
     rows = []
     for field in dict.fromkeys(fields):
-        cells: dict[str, dict[str, Any]] = {}
+        cells = {}
         for key, plan in plans.items():
             reasons = [each.reason for each in (plan.deviations if plan else ()) if each.field == field]
             settings = {each.key: each.value for each in (plan.settings if plan else ()) if each.field == field}
             status = "differs" if reasons else "same" if settings else "unknown"
-            cells[key] = {"status": status, "reasons": reasons, "settings": settings}
-        if field not in (SITE, FRAMEWORK) or any(cell["reasons"] for cell in cells.values()):
-            rows.append({"field": field, "entries": cells})
+            cells[key] = shape.Mapped(status, reasons, settings)
+        if field not in (SITE, FRAMEWORK) or any(cell.reasons for cell in cells.values()):
+            rows.append(shape.Parity(field, cells))
     return rows
 
 
-def _spread(entry: Entry, tasks: list[str]) -> Iterator[dict[str, Any]]:
+def _spread(entry: Entry, tasks: list[str]) -> Iterator[shape.Spread]:
     measures = {f"score.{task}": entry.scores("final", task) for task in tasks}
     for name in ("median_update_s", "cost_usd", "usd_per_million_tokens", "train_tokens"):
-        measures[name] = known(member.study["summary"][name] for member in entry.furthest)
+        measures[name] = known(member.study.summary[name] for member in entry.furthest)
     for name, values in measures.items():
         if len(values) > 1:
-            found = {"mean": statistics.fmean(values), "sd": statistics.stdev(values), "values": values}
-            yield {"entry": entry.key, "measure": name, **found}
+            yield shape.Spread(entry.key, name, statistics.fmean(values), statistics.stdev(values), values)
 
 
-def _reached(entry: Entry, task: str, wanted: float) -> Iterator[dict[str, Any]]:
+def _reached(entry: Entry, task: str, wanted: float) -> Iterator[Target]:
     """A run has missed the target only if its checkpoints have whole benchmarks."""
     for member in entry.members:
-        benchmarks = member.study["summary"]["benchmarks"]
+        benchmarks = member.study.summary.benchmarks
         tried = [
             member.score(model, task) for model in benchmarks if scores.update_of(model) and task in benchmarks[model]
         ]
-        target = scores.reach(benchmarks, member.study["updates"], task, wanted)
+        target = scores.reach(benchmarks, member.study.updates, task, wanted)
         if tried and (target.update is not None or None not in tried):
-            yield target.model_dump()
+            yield target
 
 
-def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, Any]:
+def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, shape.Race]:
     """One target a task for everybody: that of the first run that has one."""
     found = {}
     studies = [member.study for entry in entries for member in entry.members]
     for task in tasks:
-        if own := [study["summary"]["targets"][task] for study in studies if task in study["summary"]["targets"]]:
-            wanted = own[0]["score"]
+        if own := [study.summary.targets[task] for study in studies if task in study.summary.targets]:
+            wanted = own[0].score
             reached = {entry.key: list(_reached(entry, task, wanted)) for entry in entries}
-            found[task] = {"score": wanted, "entries": reached}
+            found[task] = shape.Race(wanted, reached)
     return found
 
 
@@ -148,37 +148,35 @@ def _alone(entry: Entry, gains: list[verdict.Gap]) -> str:
     return f"{entry.label} changed the student's score by {listed(changes)}."
 
 
-def compare(entries: Sequence[Entry]) -> dict[str, Any]:
+def _listed(entry: Entry) -> shape.Listed:
+    runs = [shape.Run(member.study.meta, member.study.summary) for member in entry.members]
+    return shape.Listed(entry.key, entry.label, _hardware(entry), entry.members[0].site_settings, runs)
+
+
+def report_of(entries: Sequence[Entry]) -> shape.Report:
     tasks, recipe = tasks_of(entries), _recipe_differences(entries)
     measures = list(verdict.MEASURES)
-    if len(set(map(_hardware, entries))) == 1 and (entries[0].meta["gpu"] or {}).get("usd_per_hour"):
+    if len(set(map(_hardware, entries))) == 1 and (gpu := entries[0].meta.gpu) and gpu.usd_per_hour:
         measures.remove(verdict.TIME_PER_TOKEN)  # at one price, it is the cost over again
     found = [verdict.speed_or_cost(measure, entries) for measure in measures]
     findings = [each for each in (*(verdict.quality(task, entries) for task in tasks), *found) if each]
     paired, uncontrolled = _paired(entries, tasks), list(_uncontrolled(entries, list(recipe)))
-    is_controlled = not uncontrolled and not any(entry.meta["imported"] for entry in entries)
-    return {
-        "format_version": FORMAT_VERSION,
-        "opd_bench": __version__,
-        "verdict": {
-            "headline": verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired),
-            "controlled": is_controlled,
-            "findings": [asdict(each) for each in findings],
-        },
-        "warnings": [{"kind": kind, "text": text} for kind, text in (*uncontrolled, *_cautions(entries))],
-        "entries": [
-            {
-                "key": entry.key,
-                "label": entry.label,
-                "hardware": _hardware(entry),
-                "site_settings": entry.members[0].site_settings,
-                "runs": [{part: member.study[part] for part in ("meta", "summary")} for member in entry.members],
-            }
-            for entry in entries
-        ],
-        "targets": _targets(entries, tasks),
-        "paired": [asdict(gap) for gap in paired],
-        "seeds": [row for entry in entries for row in _spread(entry, tasks)],
-        "recipe_differences": recipe,
-        "parity": _parity(entries),
-    }
+    is_controlled = not uncontrolled and not any(entry.meta.imported for entry in entries)
+    headline = verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired)
+    return shape.Report(
+        format_version=FORMAT_VERSION,
+        opd_bench=__version__,
+        verdict=shape.Verdict(headline, is_controlled, findings),
+        warnings=[shape.Caution(*each) for each in (*uncontrolled, *_cautions(entries))],
+        entries=[_listed(entry) for entry in entries],
+        targets=_targets(entries, tasks),
+        paired=paired,
+        seeds=[row for entry in entries for row in _spread(entry, tasks)],
+        recipe_differences=recipe,
+        parity=_parity(entries),
+    )
+
+
+def compare(entries: Sequence[Entry]) -> dict[str, Any]:
+    """`report_of`, as plain data."""
+    return report_of(entries).model_dump(mode="json")

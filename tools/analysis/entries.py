@@ -13,53 +13,54 @@ from opd.frameworks.common.ledger import SITE
 from opd.shared.files import digest, read_json
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.plan import Plan
-from opd.tools.analysis.case_study import Study
-from opd.tools.analysis.damage import UNREADABLE
+from opd.shared.statistics import problem_means
 from opd.tools.analysis.formulas import known, mean
+from opd.tools.analysis.partial_reads import UNREADABLE, as_we_wrote_it
+from opd.tools.analysis.schema import CaseStudy, Meta
 from opd.tools.analysis.scores import whole_score
-from opd.tools.evaluation.statistics import problem_means
 
 
 @dataclass(frozen=True)
 class Member:
     run: RunFolder
-    study: Study
+    study: CaseStudy
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "study", CaseStudy.model_validate(self.study))  # it may be given as it is stored
 
     @functools.cached_property
     def plan(self) -> Plan | None:
         with contextlib.suppress(*UNREADABLE):  # the case study has said so
-            return None if self.study["meta"]["imported"] else self.run.read_plan()
+            return None if self.study.meta.imported else self.run.read_plan()
         return None
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> dict[str, object]:
         """Without what only names or seeds it."""
-        return {key: value for key, value in self.study["meta"]["recipe"].items() if key not in ("name", "seed")}
+        return {key: value for key, value in self.study.meta.recipe.items() if key not in ("name", "seed")}
 
     @property
-    def site_settings(self) -> dict[str, Any]:
+    def site_settings(self) -> dict[str, object]:
         return {each.key: each.value for each in (self.plan.settings if self.plan else ()) if each.field == SITE}
 
     @property
     def setup(self) -> str:
         """Equal for the seeds of one experiment. Too little is known of an imported run to say that of it."""
-        meta = self.study["meta"]
+        meta = self.study.meta
         layout = self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
         own = [
-            meta["framework"],
-            meta["gpu"],
-            meta["deviations"],
-            str(self.run.path.resolve()) if meta["imported"] else None,
+            meta.model_dump(include={"framework", "gpu", "deviations"}),
+            meta.imported and str(self.run.path.resolve()),
         ]
         return digest([self.recipe, layout, self.site_settings, own])
 
     def score(self, model: str, task: str) -> float | None:
-        return whole_score(self.study["summary"]["benchmarks"], model, task)
+        return whole_score(self.study.summary.benchmarks, model, task)
 
     def per_problem(self, model: str, task: str) -> dict[str, float]:
         """Keyed by the problem set too: the same id in another set is another problem."""
-        name = checkpoint_name(self.study["meta"]["recipe"]["updates"]) if model == "final" else model
-        with contextlib.suppress(*UNREADABLE):
+        name = checkpoint_name(self.study.meta.recipe["updates"]) if model == "final" else model
+        with contextlib.suppress(*UNREADABLE), as_we_wrote_it():
             if self.score(model, task) is not None:
                 summary = read_json(self.run.benchmarks / name / "summary.json")
                 problems = summary.get("settings", {}).get("problems", {}).get(task)
@@ -75,34 +76,34 @@ class Entry:
     members: list[Member]
 
     @property
-    def meta(self) -> dict[str, Any]:
-        return dict(self.members[0].study["meta"])
+    def meta(self) -> Meta:
+        return self.members[0].study.meta
 
     @property
     def label(self) -> str:
         meta = self.meta
-        name = meta["name"] if len(self.members) == 1 else f"{meta['framework']} on {meta['layout']}"
-        return f"{self.key} ({name}{', imported' * bool(meta['imported'])}{', hosted' * meta['hosted']})"
+        name = meta.name if len(self.members) == 1 else f"{meta.framework} on {meta.layout}"
+        return f"{self.key} ({name}{meta.marks})"
 
     @property
     def caption(self) -> str:
         """For a legend or a column's head."""
-        framework = textwrap.shorten(self.meta["framework"], 16, placeholder="") or "other"
-        return f"{self.key}: {framework}{', imported' * bool(self.meta['imported'])}"
+        framework = textwrap.shorten(self.meta.framework, 16, placeholder="") or "other"
+        return f"{self.key}: {framework}{', imported' if self.meta.imported else ''}"
 
     @property
     def furthest(self) -> list[Member]:
         """Its runs with the most updates. One that broke off early would make the entry look cheap."""
-        most = max(len(member.study["updates"]) for member in self.members)
-        return [member for member in self.members if len(member.study["updates"]) == most]
+        most = max(len(member.study.updates) for member in self.members)
+        return [member for member in self.members if len(member.study.updates) == most]
 
     def figure(self, *path: str) -> float | None:
         """The mean over its furthest runs of one number of the summary."""
         found = []
         for member in self.furthest:
-            value = member.study["summary"]
+            value: Any = member.study.summary
             for key in path:
-                value = (value or {}).get(key)
+                value = dict(value or {}).get(key)
             found.append(value)
         return mean(found)
 
@@ -125,6 +126,6 @@ def entries_of(members: Sequence[Member]) -> list[Entry]:
     """A run that is named twice, or copied, is no second seed."""
     groups: dict[str, dict[str, Member]] = defaultdict(dict)
     for member in members:
-        identity = digest([member.study["meta"]["recipe"]["seed"], member.study["updates"]])
+        identity = digest([member.study.meta.recipe["seed"], member.study.model_dump(include={"updates"})])
         groups[member.setup].setdefault(identity, member)
     return [Entry(_key(index), list(group.values())) for index, group in enumerate(groups.values())]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from opd.shared.models.shape import ModelSize
 from opd.shared.spec.site import Gpu
-from opd.tools.analysis.model_size import ModelSize
 
 
 def known(values: Iterable[float | None]) -> list[float]:
@@ -55,10 +55,6 @@ def attention_mfu(
     if tokens_per_gpu_second is None or model is None or gpu is None or not sum(lengths):
         return None
     return sum(map(model.attention_flops, lengths)) / sum(lengths) * tokens_per_gpu_second / gpu.peak_flops
-
-
-def cost_usd(seconds: float | None, usd_per_hour: float | None) -> float | None:
-    return None if seconds is None or usd_per_hour is None else seconds * usd_per_hour / 3600
 
 
 def filtered_ratio(filtered: float | None, trained: float | None) -> float | None:

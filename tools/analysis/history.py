@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from opd.shared.adapter import Adapter
 from opd.shared.attempts import Attempt, Outcome, Start, attempts_in
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.tools.analysis import imported
-from opd.tools.analysis.damage import UNREADABLE, Missing, without_damaged_lines
+from opd.tools.analysis.importers import imported
+from opd.tools.analysis.partial_reads import UNREADABLE, Missing, without_damaged_lines
+from opd.tools.analysis.schema import Cells
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Span:
 
     update: Update
     start: float | None
-    given: dict[str, Any] = field(default_factory=dict)
+    given: Cells = field(default_factory=dict)
     """Further columns that an imported table holds."""
 
     @property
@@ -49,7 +50,7 @@ class Stretch:
 
     @property
     def name(self) -> str:
-        return self.attempt.path.name + f"-{self.restart + 1}" * bool(self.restart)
+        return self.attempt.path.name + (f"-{self.restart + 1}" if self.restart else "")
 
     @property
     def stage(self) -> str:
@@ -69,7 +70,7 @@ def _spans(updates: list[Update], began: float | None, resumed_after: int) -> It
 
 
 def _imported_stretches(attempt: Attempt, source: imported.Imported) -> Iterator[Stretch]:
-    groups: list[list[tuple[Update, dict[str, Any]]]] = [[]]
+    groups: list[list[tuple[Update, Cells]]] = [[]]
     named = None
     for update, given in zip(source.updates, source.further_columns, strict=True):
         if named and given.get("attempt", named) != named:  # an empty cell goes on with the attempt above it
@@ -112,7 +113,7 @@ class History:
         return self._missing.read(f"The {part} of attempt {attempt.path.name}", lambda: getattr(attempt, part))
 
     def _updates(self, attempt: Path) -> list[Update]:
-        read: Callable[[Path], list[Update]] = self._adapter.updates
+        read = self._adapter.updates
         what = f"The updates of attempt {attempt.name}"
         if (found := self._missing.read(what, lambda: read(attempt))) is not None:
             return found

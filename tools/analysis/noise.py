@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opd.tools.evaluation.statistics import t975
+from opd.shared.statistics import t975
 
 _RESAMPLES = 400
 _FEWEST_UPDATES = 5

@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import pydantic
 
 from opd.shared.engines import metric_names as names
 from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.windows import Servers
-from opd.tools.analysis.columns import Row
 from opd.tools.analysis.formulas import known, total
 from opd.tools.analysis.history import Stretch
-from opd.tools.analysis.schema import Check
+from opd.tools.analysis.schema import (
+    Check,
+    Row,
+)
 
 _TOLERANCE = 0.02
 _SERVED = {
@@ -19,7 +22,7 @@ _SERVED = {
 }
 
 
-@dataclass(frozen=True)
+@pydantic.dataclasses.dataclass(frozen=True)
 class Batch:
     """An update's row, and what its sample records add up to."""
 
@@ -32,18 +35,18 @@ def _served(role: str, stretch: Stretch, batches: list[Batch], servers: Servers,
     """From the attempt's start to the last update that the scrapes cover."""
     quantity, column = _SERVED[role]
     batches = batches[: max((at for at, each in enumerate(batches, 1) if each.row[column] is not None), default=0)]
-    recorded = total(each.row["response_tokens"] if role == "policy" else each.tokens for each in batches)
-    if not recorded or batches[-1].row["update"] - batches[0].row["update"] >= len(batches):
+    recorded = total(each.row.response_tokens if role == "policy" else each.tokens for each in batches)
+    if not recorded or batches[-1].row.update - batches[0].row.update >= len(batches):
         return None  # with records lost, the servers must have counted more
-    window = servers.window(role, stretch.began, batches[-1].row["ended_at"])
+    window = servers.window(role, stretch.began, batches[-1].row.ended_at)
     settled = window.end + 2 * max((server.interval_s for server in window.servers), default=0)
     if (counted := dataclasses.replace(window, end=settled).increase(quantity)) is None:
         return None
 
-    samples = sum(each.row["samples"] for each in batches)
+    samples = sum(each.row.samples or 0 for each in batches)
     least = (recorded - samples) * (1 - _TOLERANCE)  # SGLang does not count a response's first token
-    filtered = total(each.row["filtered"] for each in batches)
-    ahead = spec.layout.in_flight + (1 + spec.recipe.max_policy_lag) * batches[-1].row["samples"]
+    filtered = total(each.row.filtered for each in batches)
+    ahead = spec.layout.in_flight + (1 + spec.recipe.max_policy_lag) * (batches[-1].row.samples or 0)
     untrained = float("inf") if filtered is None else (filtered + ahead) * max(each.longest for each in batches)
     agrees = least <= counted <= recorded * (1 + _TOLERANCE) + untrained
     return Check.model_validate(

@@ -3,15 +3,28 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, validate_call
+
+from opd.shared.summaries import TaskSummary
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Scores = dict[str, dict[str, Annotated[TaskSummary, GetPydanticSchema(lambda _, schema_of: schema_of(dict))]]]
+"""By model and task, each kept as its benchmark wrote it."""
+Cells = dict[str, int | float | str | dict[str, float] | None]
+"""Some columns of a row, before they are checked."""
+
+also_as_dicts = validate_call(config=ConfigDict(arbitrary_types_allowed=True, defer_build=True))
+"""Lets a function take the parts of a case study as they are stored, too."""
 
 
 class _Part(BaseModel):
     model_config = ConfigDict(
         extra="forbid", use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
     )
+
+    def __getitem__(self, name: str) -> Any:
+        """A field whose name is known only at run time."""
+        return vars(self)[name]
 
 
 class Row(_Part):
@@ -97,6 +110,10 @@ class Source(_Part):
     files: list[str]
     credit: str | None
 
+    @property
+    def origin(self) -> str:
+        return self.credit or ", ".join(self.files)
+
 
 class Meta(_Part):
     format_version: Literal[1] = 1
@@ -107,7 +124,7 @@ class Meta(_Part):
     hosted: bool
     imported: Source | None
     recipe: dict[str, Any]
-    recipe_changes: list[dict[str, Any]]
+    recipe_changes: list[dict[str, object]]
     deviations: list[dict[str, str]]
     gpu: GpuUsed | None
     gpus: dict[str, int]
@@ -120,6 +137,11 @@ class Meta(_Part):
     """Evidence that disagrees with other evidence."""
     notes: list[str]
     """Why a column is null or an estimate, and which setting would fill it."""
+
+    @property
+    def marks(self) -> str:
+        """To follow the run's name."""
+        return (", imported" if self.imported else "") + (", hosted" if self.hosted else "")
 
 
 class Amount(_Part):
@@ -191,7 +213,7 @@ class Summary(_Part):
     targets: dict[str, Target]
     bottleneck: Bottleneck | None
     reconciliation: list[Check]
-    benchmarks: dict[str, dict[str, dict[str, Any]]]
+    benchmarks: Scores
     """By model (`base`, `teacher-<task>`, `update-<N>`, `final`) and task: `avg@<k>`, `ci95` and the rest."""
 
 
@@ -203,14 +225,14 @@ class CaseStudy(_Part):
     summary: Summary
 
 
-def json_schema() -> dict[str, Any]:
+def json_schema() -> dict[str, object]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     schema = CaseStudy.model_json_schema(mode="serialization")
     for part in (schema, *schema["$defs"].values()):
         for field in part["properties"].values():
             field.pop("title", None)
             field.pop("default", None)
-    return dialect | schema
+    return {**dialect, **schema}
 
 
 if __name__ == "__main__":

@@ -1,29 +1,25 @@
 """A run's benchmark results, and what it took to reach a score."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from opd.shared.files import read_json
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.spec.recipe import Recipe
-from opd.tools.analysis.columns import Row
-from opd.tools.analysis.damage import Missing
+from opd.shared.summaries import TaskSummary, average
 from opd.tools.analysis.formulas import total
-from opd.tools.analysis.imported import Imported
-from opd.tools.analysis.schema import Target
-
-Scores = dict[str, dict[str, dict[str, Any]]]
-"""By model and task."""
+from opd.tools.analysis.importers.imported import Imported
+from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
+from opd.tools.analysis.schema import (
+    Row,
+    Scores,
+    Target,
+    also_as_dicts,
+)
 
 GAP_CLOSED = 0.8
 """The default target lies this far along the way from the base's score to the teacher's."""
-
-
-def average(scores: Mapping[str, Any]) -> tuple[str, Any]:
-    """A task's avg@k, with its name."""
-    return next(((name, value) for name, value in scores.items() if name.startswith("avg@")), ("avg@k", None))
 
 
 def whole_score(benchmarks: Scores, model: str, task: str) -> float | None:
@@ -38,8 +34,9 @@ def update_of(model: str) -> int | None:
     return int(found[1]) if found else 0 if model == "base" else None
 
 
-def read_tasks(path: Path) -> dict[str, dict[str, Any]]:
-    return {task: dict(scores) for task, scores in read_json(path)["tasks"].items()}
+@as_we_wrote_it()
+def read_tasks(path: Path) -> dict[str, TaskSummary]:
+    return {task: cast(TaskSummary, dict(scores)) for task, scores in read_json(path)["tasks"].items()}
 
 
 def read_benchmarks(run: RunFolder, recipe: Recipe, source: Imported | None, missing: Missing) -> Scores:
@@ -47,7 +44,8 @@ def read_benchmarks(run: RunFolder, recipe: Recipe, source: Imported | None, mis
     final = checkpoint_name(recipe.updates)
     found: Scores = {
         final if model == "final" else model: {
-            task: {f"avg@{recipe.benchmark.samples}": value, "ci95": None} for task, value in tasks.items()
+            task: cast(TaskSummary, {f"avg@{recipe.benchmark.samples}": value, "ci95": None})
+            for task, value in tasks.items()
         }
         for model, tasks in (source.scores if source else {}).items()
     }
@@ -74,12 +72,14 @@ def default_targets(benchmarks: Scores, tasks: list[str]) -> dict[str, float]:
     return found
 
 
+@also_as_dicts
 def spent_until(rows: list[Row], update: int, column: str) -> float | None:
     """The sum of a column over updates 1 to `update`."""
-    values = [row[column] for row in rows if row["update"] <= update]
+    values = [row[column] for row in rows if row.update <= update]
     return None if len(values) != update else total(values) if update else 0.0
 
 
+@also_as_dicts
 def reach(benchmarks: Scores, rows: list[Row], task: str, wanted: float) -> Target:
     for model in benchmarks:
         update, score = update_of(model), whole_score(benchmarks, model, task)

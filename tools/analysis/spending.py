@@ -3,16 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from opd.shared import cost
 from opd.shared.files import read_json
 from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.readings import readings
 from opd.tools.analysis import formulas
-from opd.tools.analysis.damage import Missing
 from opd.tools.analysis.history import Stretch
-from opd.tools.analysis.imported import STAGE as IMPORT
-from opd.tools.analysis.schema import Amount, Split
+from opd.tools.analysis.importers.imported import STAGE as IMPORT
+from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
+from opd.tools.analysis.schema import (
+    Amount,
+    Split,
+    also_as_dicts,
+)
 
 PARTS = {
     "startup": "Start-up",
@@ -33,9 +37,10 @@ _PART_OF_STAGE = {
 Seconds = dict[str, float]
 
 
-def parts_to_show(splits: Iterable[dict[str, Any]]) -> dict[str, str]:
+@also_as_dicts
+def parts_to_show(splits: Iterable[Split]) -> dict[str, str]:
     """Most runs are given their teachers."""
-    trains_teachers = any(any(split["teachers"].values()) for split in splits)
+    trains_teachers = any(split.teachers.seconds or split.teachers.usd for split in splits)
     return {part: label for part, label in PARTS.items() if part != "teachers" or trains_teachers}
 
 
@@ -59,7 +64,7 @@ def _updates(stretch: Stretch, trained_s: float, after_s: float) -> Seconds:
     """Of the time up to the last kept update. Its own checkpoint lies after it, where there is room."""
     *earlier, last = (span.update.save_s or 0.0 for span in stretch.spans)
     startup = min(trained_s, startup_s(stretch) or 0.0)
-    saves = min(trained_s - startup, sum(earlier) + last * (last > after_s))
+    saves = min(trained_s - startup, sum(earlier) + (last if last > after_s else 0))
     return {"startup": startup, "checkpoints": saves, "training": trained_s - startup - saves}
 
 
@@ -77,7 +82,7 @@ def _measured(stretch: Stretch, began: float, is_latest: bool) -> Seconds:
     after = max(0.0, ended - kept_until)
     parts = defaultdict(float, _updates(stretch, kept_until - began, after))
     save = stretch.spans[-1].update.save_s or 0.0
-    save *= save <= after
+    save = save if save <= after else 0.0
     parts["checkpoints"] += save
     parts[{"done": "checkpoints", "running": "training"}.get(status, "failed")] += after - save
     return parts
@@ -95,7 +100,7 @@ def _of_import(stretches: list[Stretch], usd_per_hour: float | None) -> dict[str
         del parts["startup"]
     if all(span.update.save_s is None for stretch in stretches for span in stretch.spans):
         del parts["checkpoints"]
-    return {part: Amount(seconds=each, usd=formulas.cost_usd(each, usd_per_hour)) for part, each in parts.items()}
+    return {part: Amount(seconds=each, usd=cost.cost_usd(each, usd_per_hour)) for part, each in parts.items()}
 
 
 def _of_attempts(stretches: list[Stretch], spec: Spec) -> dict[str, Amount]:
@@ -104,14 +109,14 @@ def _of_attempts(stretches: list[Stretch], spec: Spec) -> dict[str, Amount]:
     seconds, gpu_seconds = dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, 0.0)
     for stretch in stretches:
         assert stretch.start
-        gpus = stretch.start.gpus or spec.layout.total_gpus * (stretch.stage == "train")
+        gpus = stretch.start.gpus or (spec.layout.total_gpus if stretch.stage == "train" else 0)
         for part, each in _measured(stretch, stretch.start.started_at, stretch is stretches[-1]).items():
             seconds[part] += each
             gpu_seconds[part] += each * gpus
-    price = spec.gpu.usd_per_hour if spec.gpu else None
-    return {part: Amount(seconds=seconds[part], usd=formulas.cost_usd(gpu_seconds[part], price)) for part in PARTS}
+    return {part: Amount(seconds=seconds[part], usd=cost.usd(spec, 1, gpu_seconds[part])) for part in PARTS}
 
 
+@as_we_wrote_it()
 def _with_ledger(parts: dict[str, Amount], ledger: Path) -> dict[str, Amount]:
     """A hosted service charges by the token, and its ledger knows stages, not attempts."""
     usd: dict[str, float] = defaultdict(float)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opd.shared.statistics import paired_difference
 from opd.tools.analysis import noise
 from opd.tools.analysis.case_study import steady
-from opd.tools.analysis.columns import Row
 from opd.tools.analysis.entries import Entry
-from opd.tools.evaluation.statistics import paired_difference
+from opd.tools.analysis.schema import Row
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Measure:
     def estimates(self, entry: Entry) -> list[noise.Estimate]:
         found = []
         for member in entry.furthest:
-            rows = [[row[column] for column in self.columns] for row in self.updates(member.study["updates"])]
+            rows = [[row[column] for column in self.columns] for row in self.updates(member.study.updates)]
             if whole := [row for row in rows if None not in row and row[-1] > 0]:
                 found.append(noise.over_updates(np.array(whole, float), self.statistic))
         return found
@@ -84,7 +84,7 @@ TIME_PER_UPDATE = Measure(
     "median time per update",
     "{:.4g} s",
     ("step_s",),
-    lambda rows: [row for row in rows if row["update"] >= 2],
+    lambda rows: [row for row in rows if row.update >= 2],
     lambda rows: np.median(rows[..., 0], axis=-1),
 )
 MEASURES = (COST_PER_TOKEN, TIME_PER_TOKEN, TIME_PER_UPDATE)
@@ -100,7 +100,7 @@ def _finding(measure: str, title: str, form: str, values: dict[str, float], gaps
     else:
         lack = "results by problem" if unbeaten[0].task else "more updates"
         outcome = f"No winner: to test {leader} against {', '.join(gap.b for gap in unbeaten)} takes {lack}."
-    unranked = " The others lack this figure." * (len(values) < count)
+    unranked = " The others lack this figure." if len(values) < count else ""
     text = f"{title[0].upper()}{title[1:]}: {listing}. {outcome}{unranked}"
     return Finding(measure, title, values, None if unbeaten else leader, gaps, text)
 
@@ -155,13 +155,13 @@ def listed(items: Sequence[str]) -> str:
 
 
 def _subject(entry: Entry) -> str:
-    done, wanted = len(entry.furthest[0].study["updates"]), entry.meta["recipe"]["updates"]
+    done, wanted = len(entry.furthest[0].study.updates), entry.meta.recipe["updates"]
     return entry.label if done >= wanted else f"{entry.label}, with only {done} of its {wanted} updates,"
 
 
 def _won(finding: Finding, entries: Sequence[Entry]) -> str:
     lacking = [entry.key for entry in entries if entry.key not in finding.values]
-    return finding.title + f" (unknown for {listed(lacking)})" * bool(lacking)
+    return finding.title + (f" (unknown for {listed(lacking)})" if lacking else "")
 
 
 def headline(findings: Sequence[Finding], entries: Sequence[Entry]) -> str:

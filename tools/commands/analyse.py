@@ -4,17 +4,13 @@ import math
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, cast
 
 import typer
 
-from opd.shared.errors import BadInput, choose, same_name
+from opd.shared.errors import BadInput, same_name
 from opd.shared.files import user_path
 from opd.tools.commands import options
-
-if TYPE_CHECKING:
-    from opd.shared.run_folder import RunFolder
-    from opd.tools.analysis.case_study import Assumptions
 
 Prices = Annotated[
     list[str] | None,
@@ -50,37 +46,31 @@ def _numbers(option: str, given: Sequence[str] | None, example: str, highest: fl
     return found
 
 
-def _assumptions(runs: Sequence["RunFolder"], prices: list[str] | None, targets: list[str] | None) -> "Assumptions":
-    from opd.tools.analysis.case_study import Assumptions
+def _prices(given: list[str] | None) -> dict[str, float]:
+    return _numbers("--price", given, "B200=8.50", 10_000)
 
-    specs = [run.read_spec() for run in runs]
-    gpus = {name for spec in specs for name in spec.site.gpus}
-    tasks = {task for spec in specs for task in spec.recipe.tasks}
-    return Assumptions(
-        {choose("GPU", gpu, gpus): usd for gpu, usd in _numbers("--price", prices, "B200=8.50", 10_000).items()},
-        {choose("task", k, tasks) if k else None: v for k, v in _numbers("--target", targets, "0.75", 1).items()},
-    )
+
+def _targets(given: list[str] | None) -> dict[str, float]:
+    return _numbers("--target", given, "0.75", 1)
 
 
 def case_study(run: options.Run, price: Prices = None, target: Targets = None) -> None:
     """Write RUN/case-study.json and .csv from the run's records. Works on a run in progress."""
-    from opd.shared.run_folder import RunFolder
-    from opd.tools.analysis.case_study import write_case_study
+    from opd.tools import results
     from opd.tools.report.summary import print_summary
 
-    folder = RunFolder.existing(run)
-    print_summary(write_case_study(folder, _assumptions([folder], price, target)), folder)
+    (member,) = results.case_study(run, prices=_prices(price), targets=_targets(target), write=True).members
+    print_summary(member.study, member.run)
 
 
 def plot(run: options.Run, price: Prices = None) -> None:
     """Draw RUN/dashboard.png. Works on a run in progress."""
-    from opd.shared.run_folder import RunFolder
-    from opd.tools.analysis.case_study import build_case_study
+    from opd.tools import results
     from opd.tools.report.dashboard import write_dashboard
 
-    folder = RunFolder.existing(run)
-    write_dashboard(build_case_study(folder, _assumptions([folder], price, None)), folder.dashboard)
-    print(folder.dashboard)
+    (member,) = results.case_study(run, prices=_prices(price)).members
+    write_dashboard(member.study, member.run.dashboard)
+    print(member.run.dashboard)
 
 
 def compare(
@@ -90,16 +80,12 @@ def compare(
     target: Targets = None,
 ) -> None:
     """Put runs side by side in one report, which leads with the verdict."""
-    from opd.shared.run_folder import RunFolder
-    from opd.tools.analysis.case_study import build_case_study
-    from opd.tools.report.comparison import write_comparison
+    from opd.tools import results
     from opd.tools.report.summary import print_verdict
 
-    folders, out = [RunFolder.existing(run) for run in runs], user_path(out)
-    if out.is_file():
-        raise BadInput(f"--out {out} is a file. Give a folder: the report is three files.")
-    assumed = _assumptions(folders, price, target)
-    print_verdict(write_comparison(folders, out, [build_case_study(folder, assumed) for folder in folders]), out)
+    print_verdict(
+        results.compare(runs, out=out, prices=_prices(price), targets=_targets(target)).report, user_path(out)
+    )
 
 
 def import_(
@@ -123,8 +109,8 @@ def import_(
     """Make a run folder from the logs or the table of a run that was started elsewhere."""
     from opd.frameworks.registry import canonical_name
     from opd.shared.spec.loader import load_spec
-    from opd.tools.analysis import imported, importing
-    from opd.tools.analysis.case_study import write_case_study
+    from opd.tools.analysis.case_study import analyse, save
+    from opd.tools.analysis.importers import imported, importing
     from opd.tools.campaign.opening import folder_for
     from opd.tools.report.summary import print_summary
     from opd.tools.report.terminal import say
@@ -133,7 +119,7 @@ def import_(
     spec = load_spec(name, layout, recipe, site, settings or [])
     run, files = folder_for(spec, out), [user_path(path) for path in files]
     rows, remarks = importing.read_rows(spec, files, {"point": ".", "comma": ","}.get(decimal or ""))
-    last = max(row["update"] for row in rows)
+    last = max(cast(int, row["update"]) for row in rows)
     if last > spec.recipe.updates:  # or the final score would be put at an earlier update
         remarks.append(f"The last update is {last}, so the recipe is taken to have that many.")
         spec = load_spec(name, layout, recipe, site, [*(settings or []), f"updates={last}"])
@@ -142,7 +128,7 @@ def import_(
     source = imported.Imported(framework=ran_on or name, files=names, credit=credit, scores=scores, rows=rows)
     importing.import_run(run, spec, source, files)
     say("\n".join([*remarks, f"Imported {name} as recipe {spec.recipe.name} on {spec.layout.name}."]))
-    print_summary(write_case_study(run), run)
+    print_summary(save(analyse(run), run), run)
 
 
 def register(app: typer.Typer) -> None:

@@ -1,20 +1,16 @@
 """`opd benchmark`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from opd.shared.files import user_path
 from opd.tools.commands import options
 
 
 def _option(metavar: str, meaning: str, panel: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=meaning, rich_help_panel=panel)
-
-
-def _absolute(path: Path | None) -> Path | None:
-    return path and Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def benchmark(
@@ -50,9 +46,9 @@ def benchmark(
     request = Request(
         model=model,
         urls=tuple(url or ()),
-        responses=_absolute(responses),
-        out=_absolute(out),
-        against=_absolute(against),
+        responses=responses and user_path(responses),
+        out=out and user_path(out),
+        against=against and user_path(against),
         tasks=tuple(task for listed in tasks or () for task in listed.replace(",", " ").split()),
         split=split,
         samples=samples,

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 import orjson
 
@@ -16,14 +16,23 @@ from opd.shared.files import append_log, digest, read_json, read_log, stable_see
 from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Difference, differences
+from opd.shared.summaries import FORMAT_VERSION, Summary, average
 from opd.shared.tasks.problems import Problem
 from opd.tools.evaluation.dispatch import dispatch
 from opd.tools.evaluation.meter import Hardware, Meter, add_speed_and_cost
 from opd.tools.evaluation.schedule import Job, Schedule
-from opd.tools.evaluation.scores import FORMAT_VERSION, TaskScores
+from opd.tools.evaluation.scores import TaskScores
 from opd.tools.report.terminal import progress, say
 
 _ERROR_ROW = b'{"error":'
+
+
+class _Answer(TypedDict):
+    problem_id: str
+    sample: int
+    response: str
+    status: str | None
+    tokens: int | None
 
 
 def _drop_trailing_errors(path: Path) -> None:
@@ -51,7 +60,7 @@ class Benchmark:
     """A fingerprint, where the model's files are at hand."""
 
     @functools.cached_property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         recipe = self.recipe
         return {
             "format_version": FORMAT_VERSION,
@@ -89,14 +98,13 @@ class Benchmark:
         """Nothing is left to ask for: a sample that was lost to a failure gets another chance."""
         return self.summary.exists() and not any(each["errors"] for each in read_json(self.summary)["tasks"].values())
 
-    def _answered(self) -> Iterator[dict[str, Any]]:
+    def _answered(self) -> Iterator[_Answer]:
         seen = set()
         for row in read_log(self.responses):
-            if isinstance(row, dict) and row.get("error"):
+            if row.get("error"):
                 continue
             if not (
-                isinstance(row, dict)
-                and row.get("problem_id") in self._by_id
+                row.get("problem_id") in self._by_id
                 and row.get("sample") in range(self.recipe.benchmark.samples)
                 and isinstance(row.get("response"), str)
             ):
@@ -104,7 +112,7 @@ class Benchmark:
                 raise BadInput(f"{self.responses} has a row that this benchmark did not write. Remove it: {start}")
             if (key := (row["problem_id"], row["sample"])) not in seen:
                 seen.add(key)
-                yield row
+                yield cast(_Answer, row)
 
     def _left(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
         """By problem: the samples that are missing, and the lengths of the others."""
@@ -118,7 +126,7 @@ class Benchmark:
     def missing(self) -> int:
         return sum(map(len, self._left()[0].values()))
 
-    def _row(self, problem_id: str, sample: int) -> dict[str, Any]:
+    def _row(self, problem_id: str, sample: int) -> dict[str, object]:
         problem = self._by_id[problem_id]
         return {"task": problem.task, "problem_id": problem_id, "sample": sample, "answer": problem.answer}
 
@@ -132,7 +140,7 @@ class Benchmark:
         policy: BenchmarkEngines = BenchmarkEngines(),  # noqa: B008 (frozen)
         hardware: Hardware = Hardware(),  # noqa: B008 (frozen)
         on_tick: Callable[[], object] = lambda: None,
-    ) -> dict[str, Any]:
+    ) -> Summary:
         """Ask for the responses that are missing, then write the summary. The caller holds the folder's lock."""
         missing, lengths = self._left()
         write_json(self.folder / "settings.json", self.settings)
@@ -152,7 +160,7 @@ class Benchmark:
                 self._collect(schedule, responders, meter, on_tick, lambda new, note: report(done + new, note))
             summary = self._write_summary(policy.max_error_share)
             tasks = summary["tasks"]
-            scores = (f"{task} {each[f'avg@{k}']:.3f}" for task, each in tasks.items() if each["scored"])
+            scores = (f"{task} {average(each)[1]:.3f}" for task, each in tasks.items() if each["scored"])
             report(sum(each["scored"] for each in tasks.values()), "  ".join(scores))
         if schedule.lost:
             lost = sum(each["errors"] for each in tasks.values())
@@ -180,8 +188,9 @@ class Benchmark:
             ]
             if rows:
                 append_log(self.responses, rows)
-            for row in rows:
-                meter.tokens[row["task"]] = meter.tokens.get(row["task"], 0) + (row["tokens"] or 0)
+            for job, replies in results:
+                task = self._by_id[job.problem].task
+                meter.tokens[task] = meter.tokens.get(task, 0) + sum(each.tokens or 0 for each in replies)
             saved += len(rows)
 
         def tick() -> None:
@@ -200,7 +209,7 @@ class Benchmark:
         )
         append_log(self.responses, errors)
 
-    def _write_summary(self, max_error_share: float) -> dict[str, Any]:
+    def _write_summary(self, max_error_share: float) -> Summary:
         k = self.recipe.benchmark.samples
         tallies = {task: TaskScores(self.recipe.sampling.thinking) for task in self.problems}
         for row in self._answered():
@@ -210,7 +219,7 @@ class Benchmark:
             for _ in range(k - tallies[problem.task].per_problem.get(name, [0, 0])[1]):
                 tallies[problem.task].add_error(name)
         tasks = {task: tally.summary(k, max_error_share) for task, tally in tallies.items()}
-        summary = {
+        summary: Summary = {
             "format_version": FORMAT_VERSION,
             "name": self.name,
             "complete": all(each["complete"] for each in tasks.values()),

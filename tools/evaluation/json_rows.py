@@ -1,9 +1,9 @@
-"""Rows of JSON Lines or of a JSON array, as people save them, read one at a time."""
+"""Rows of JSON Lines or of a JSON array, as people save them, read one at a time.
 
-import codecs
-import contextlib
+The standard decoder parses each row. Streaming parsers refuse the NaN that Python writes, and know no line numbers.
+"""
+
 import gzip
-import io
 import json
 import re
 import zlib
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from opd.shared.errors import BadInput
+from opd.shared.files import as_text
 
 _CHUNK = 2**20
 _LONGEST_ROW = 2**26
@@ -73,22 +74,13 @@ class _Scanner:
             raise BadInput(f"{self.path}, line {self.line}: the array is cut off before its `]`. Copy the file again.")
 
 
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-16-le" if start[1:2] == b"\0" else "utf-8"
-
-
 def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
     """Each row, with the line on which it starts. Bytes that are not UTF-8 come as lone surrogates."""
     scanner = None
     try:
-        with contextlib.ExitStack() as stack:
-            data: Any = stack.enter_context(path.open("rb"))
-            if data.peek(2).startswith(b"\x1f\x8b"):
-                data = stack.enter_context(gzip.open(data))
-            file = io.TextIOWrapper(data, _encoding(data.peek(2)), errors="surrogateescape")
-            scanner = _Scanner(file, path)
+        with path.open("rb") as file:
+            data: Any = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
+            scanner = _Scanner(as_text(data, "surrogateescape"), path)
             yield from scanner.rows()
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError):
         line = scanner.line if scanner else 1

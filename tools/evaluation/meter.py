@@ -1,12 +1,12 @@
 """`sittings.json`: the time that each start of a benchmark took, and what that cost."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from opd.shared.cost import cost_usd
 from opd.shared.files import read_json, write_json
-from opd.tools.evaluation.scores import FORMAT_VERSION
+from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary
 
 _SAVE_EVERY_S = 5
 
@@ -21,9 +21,15 @@ class Hardware:
     """Paid for before the first request."""
 
 
-def _sittings(folder: Path) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class _Sitting(Hardware):
+    generating_s: float = 0
+    tokens: dict[str, int] = field(default_factory=dict)
+
+
+def _sittings(folder: Path) -> list[_Sitting]:
     path = folder / "sittings.json"
-    return list(read_json(path)["sittings"]) if path.exists() else []
+    return [_Sitting(**each) for each in read_json(path)["sittings"]] if path.exists() else []
 
 
 class Meter:
@@ -41,28 +47,27 @@ class Meter:
 
     def save(self) -> None:
         self.saved = time.monotonic()
-        own = {**vars(self.hardware), "generating_s": self.saved - self.began, "tokens": self.tokens}
+        own = _Sitting(**vars(self.hardware), generating_s=self.saved - self.began, tokens=self.tokens)
         write_json(self.folder / "sittings.json", {"format_version": FORMAT_VERSION, "sittings": [*self.earlier, own]})
 
 
-def add_speed_and_cost(folder: Path, tasks: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def add_speed_and_cost(folder: Path, tasks: dict[str, TaskSummary]) -> Summary:
     """Fill in each task's share, and return the totals. The tasks ran together, so they share the cost by tokens."""
     sittings = _sittings(folder)
-    seconds = sum(each["generating_s"] for each in sittings)
-    cost = None
-    if sittings and all(each["usd_per_hour"] is not None for each in sittings):
-        cost = sum((each["startup_s"] + each["generating_s"]) * each["usd_per_hour"] / 3600 for each in sittings)
+    seconds = sum(each.generating_s for each in sittings)
+    costs = [cost_usd(each.startup_s + each.generating_s, each.usd_per_hour) for each in sittings]
+    cost = sum(filter(None, costs), 0.0) if costs and None not in costs else None
     generated = [scores["generated_tokens"] for scores in tasks.values()]
     rate = None
-    if seconds and None not in generated and sum(generated):
+    if seconds and None not in generated and (tokens := sum(filter(None, generated))):
         for task, scores in tasks.items():
             # The meter's own count: after a kill, the last seconds' tokens are in the responses but their time is lost.
-            scores["tokens_per_s"] = sum(each["tokens"].get(task, 0) for each in sittings) / seconds
-            scores["cost_usd"] = None if cost is None else cost * scores["generated_tokens"] / sum(generated)
-        rate = sum(scores["tokens_per_s"] for scores in tasks.values())
+            scores["tokens_per_s"] = sum(each.tokens.get(task, 0) for each in sittings) / seconds
+            scores["cost_usd"] = None if cost is None else cost * (scores["generated_tokens"] or 0) / tokens
+        rate = sum(scores["tokens_per_s"] or 0.0 for scores in tasks.values())
     return {
-        "engines": sorted({each["engine"] for each in sittings if each["engine"]}),
-        "startup_s": sum(each["startup_s"] for each in sittings),
+        "engines": sorted({each.engine for each in sittings if each.engine}),
+        "startup_s": sum(each.startup_s for each in sittings),
         "generating_s": seconds,
         "tokens_per_s": rate,
         "cost_usd": cost,

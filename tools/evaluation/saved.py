@@ -11,11 +11,12 @@ from typing import Any
 from opd.shared.errors import BadInput, choose, same_name
 from opd.shared.files import digest
 from opd.shared.spec.recipe import Recipe
+from opd.shared.summaries import FORMAT_VERSION, Summary
 from opd.shared.tasks.problems import Problem, Source, generator_name
 from opd.shared.tasks.scorer import THINK_END, score, with_thinking
 from opd.shared.tasks.store import splits_of
 from opd.tools.evaluation.json_rows import json_rows
-from opd.tools.evaluation.scores import FORMAT_VERSION, TaskScores
+from opd.tools.evaluation.scores import TaskScores
 
 _FIELDS = "A row has task, problem_id, answer (the truth) and response, or else an error."
 _ENDINGS = {
@@ -31,7 +32,7 @@ def _given(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _text(row: dict[str, Any], field: str) -> str:
+def _text(row: dict[str, object], field: str) -> str:
     """45, 45.0 and "45" are one answer, and one id."""
     value = _given(row.get(field))
     if value is None or value == "":
@@ -44,7 +45,7 @@ def _text(row: dict[str, Any], field: str) -> str:
     return text
 
 
-def _response(row: dict[str, Any]) -> str:
+def _response(row: dict[str, object]) -> str:
     response = _given(row.get("response"))
     thought = _given(row.get("reasoning")) or _given(row.get("reasoning_content")) or None
     if response is None and (thought is None or "response" not in row):
@@ -54,7 +55,7 @@ def _response(row: dict[str, Any]) -> str:
     return with_thinking(thought, response)
 
 
-def _ending(row: dict[str, Any]) -> str | None:
+def _ending(row: dict[str, object]) -> str | None:
     """An unknown word is refused: it may be a failure, which must not count as a wrong answer."""
     found = set()
     for field in ("status", "finish_reason"):
@@ -81,9 +82,9 @@ class _Scoring:
         splits = splits_of(Source.of(self.recipe, task)) if task in self.recipe.tasks else {}
         return {problem.problem_id: problem for problems in splits.values() for problem in problems}
 
-    def _new_problem(self, task: str, problem_id: str, answer: str | None, row: dict[str, Any]) -> Problem:
+    def _new_problem(self, task: str, problem_id: str, answer: str | None, row: dict[str, object]) -> Problem:
         generator = self.recipe.generator(task) if task in self.recipe.tasks else task
-        given = row["metadata"] if isinstance(row.get("metadata"), dict) else {}
+        given = metadata if isinstance(metadata := row.get("metadata"), dict) else {}
         problem = Problem(
             task, problem_id, str(row.get("question") or ""), answer, given | {"source_dataset": generator}
         )
@@ -99,7 +100,7 @@ class _Scoring:
             "question and metadata, or name the --recipe that drew it."
         )
 
-    def _problem(self, task: str, problem_id: str, row: dict[str, Any], line: int) -> Problem:
+    def _problem(self, task: str, problem_id: str, row: dict[str, object], line: int) -> Problem:
         answer = None if "answer" in row and _given(row["answer"]) is None else _text(row, "answer")
         if (task, problem_id) not in self.problems:
             self.problems[task, problem_id] = self._new_problem(task, problem_id, answer, row), line
@@ -138,7 +139,7 @@ def _usual_count(tally: TaskScores) -> int:
     return max(counts, key=lambda samples: (counts[samples], samples))
 
 
-def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_share: float) -> dict[str, Any]:
+def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_share: float) -> Summary:
     """The summary of a file of responses, for the given tasks or for all."""
     scoring = _Scoring(recipe)
     for line, row in json_rows(path):

@@ -2,15 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from opd.shared.statistics import interval95, pass_at, problem_means
+from opd.shared.summaries import TaskSummary
 from opd.shared.tasks.problems import Problem
 from opd.shared.tasks.scorer import THINK_END, score
-from opd.tools.evaluation.statistics import interval95, pass_at, problem_means
-
-FORMAT_VERSION = 1
 
 
 def _mean(values: list[float] | list[bool]) -> float | None:
@@ -53,11 +52,11 @@ class TaskScores:
             return None
         return {f"p{share}": float(np.percentile(np.array(self.tokens), share)) for share in (50, 90, 99)}
 
-    def summary(self, k: int, max_error_share: float) -> dict[str, Any]:
+    def summary(self, k: int, max_error_share: float) -> TaskSummary:
         """Each problem weighs the same, however many of its samples were scored."""
         per_problem = dict(sorted(self.per_problem.items()))  # the order of arrival must not reach the last digit
         means, scored, errors = list(problem_means(per_problem).values()), len(self.closed), self.errors.total()
-        return {
+        summary = {
             f"avg@{k}": _mean(means),
             "ci95": interval95(means, scored),
             **{
@@ -79,3 +78,4 @@ class TaskScores:
             "cost_usd": None,
             "per_problem": per_problem,
         }
+        return cast(TaskSummary, summary)  # its keys depend on k

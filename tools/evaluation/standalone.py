@@ -1,10 +1,8 @@
 """`opd benchmark`: of a model, of a run's models, of a server, or of saved responses."""
 
 import dataclasses
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import read_json, write_json
@@ -14,13 +12,14 @@ from opd.shared.runtime.lock import locked
 from opd.shared.spec.fields import local_path
 from opd.shared.spec.recipe import is_folder, model_source
 from opd.shared.spec.spec import Spec
+from opd.shared.summaries import Summary
 from opd.shared.tasks.problems import Problem, Source, system_prompt
 from opd.shared.tasks.store import splits_of
 from opd.tools.campaign.models import Models
-from opd.tools.evaluation.against import compare, print_comparison, read_summary
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.fingerprint import fingerprint
 from opd.tools.evaluation.meter import Hardware
+from opd.tools.evaluation.paired import Paired, compare, print_comparison, read_summary
 from opd.tools.evaluation.placing import check_engines, sized, submit
 from opd.tools.evaluation.remote import connect
 from opd.tools.evaluation.request import Request
@@ -32,6 +31,21 @@ from opd.tools.report.terminal import say
 
 _LAUNCHING = ("engine", "tensor_parallel", "slurm")
 _SAMPLING = ("split", "samples", "seed")
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    summaries: dict[str, Summary]
+    """By model. Only a run has several."""
+    paired: Paired | None = None
+    run_folder: Path | None = None
+    """Where a run's benchmarks lie."""
+    is_from_job: bool = False
+    """A Slurm job has printed them."""
+
+    @classmethod
+    def of(cls, summary: Summary, is_from_job: bool = False) -> "Results":
+        return cls({summary["name"]: summary}, is_from_job=is_from_job)
 
 
 def _problems(request: Request, spec: Spec) -> dict[str, list[Problem]]:
@@ -52,7 +66,7 @@ def _refuse_conflicts(benchmarks: Sequence[Benchmark]) -> None:
             )
 
 
-def _of_saved(request: Request, path: Path) -> dict[str, Any]:
+def _of_saved(request: Request, path: Path) -> Summary:
     request.refuse("to saved responses", "urls", "gpus", "gpu_type", *_LAUNCHING, *_SAMPLING)
     if request.model:
         raise BadInput("Saved responses need no model. Give either MODEL or --responses FILE.")
@@ -67,7 +81,7 @@ def _of_saved(request: Request, path: Path) -> dict[str, Any]:
     return summary
 
 
-def _of_server(request: Request) -> dict[str, Any]:
+def _of_server(request: Request) -> Summary:
     request.refuse("to a server that is already up", *_LAUNCHING)
     spec, out = request.spec(), request.folder()
     problems = _problems(request, spec)
@@ -92,7 +106,7 @@ def _model_folder(model: str) -> Path:
     return folder
 
 
-def _of_model(request: Request, model: str) -> dict[str, Any]:
+def _of_model(request: Request, model: str) -> Results:
     spec, out = request.spec(), request.folder()
     check_engines(request, spec)
     system_prompt(spec.recipe.data)
@@ -107,13 +121,12 @@ def _of_model(request: Request, model: str) -> dict[str, Any]:
         _refuse_conflicts([benchmark])
         if not request.slurm:
             serve_and_run([benchmark], {name: str(folder)}, spec, lock)
-    if request.slurm and not benchmark.is_done:
+    if needs_job := request.slurm and not benchmark.is_done:
         submit(request, spec, folder, out)
-        sys.exit()  # the job has printed the result
-    return read_summary(out)
+    return Results.of(read_summary(out), needs_job)
 
 
-def _of_run(request: Request, run: RunFolder) -> list[dict[str, Any]]:
+def _of_run(request: Request, run: RunFolder) -> Results:
     request.refuse("to a run, which has its own recipe", "recipe", "settings")
     request.refuse("to a run. Compare two of the folders under its benchmarks/", "against")
     if request.out is None:
@@ -128,50 +141,57 @@ def _of_run(request: Request, run: RunFolder) -> list[dict[str, Any]]:
         _refuse_conflicts(wanted)
         if not request.slurm:
             run_all(wanted, model_folders(run, models), spec, lock)
-    if request.slurm and not all(each.is_done for each in wanted):
+    if needs_job := request.slurm and not all(each.is_done for each in wanted):
         submit(request, spec, run.path, request.out or run.path)
-        sys.exit()
-    summaries = {each.name: read_json(each.summary) for each in wanted}
-    print_models(summaries)
-    say(f"Benchmarks: {root}")
-    return list(summaries.values())
-
-
-def _report(request: Request, summary: dict[str, Any], other: dict[str, Any] | None) -> None:
-    print_benchmark(summary)
-    if request.out:
-        say(f"Summary: {request.out / 'summary.json'}")
-    if other:
-        comparison = compare(summary, other)
-        print_comparison(comparison)
-        if request.out:
-            write_json(request.out / "comparison.json", comparison)
-
-
-def _require_complete(summaries: Sequence[dict[str, Any]]) -> None:
-    if not all(summary["complete"] for summary in summaries):
-        raise RunFailed("The result is incomplete. The same command asks again for what is missing.")
+    return Results({each.name: read_json(each.summary) for each in wanted}, run_folder=root, is_from_job=needs_job)
 
 
 def _is_finished_benchmark(path: Path) -> bool:
     return path.name == "summary.json" or ((path / "summary.json").is_file() and not (path / "config.json").exists())
 
 
-def run_request(request: Request) -> None:
-    other = read_summary(request.against) if request.against else None
+def _results(request: Request) -> Results:
     if not (request.model or request.urls or request.responses):
         raise BadInput("Say what to benchmark: a MODEL folder, hub name or run, --url URL, or --responses FILE.")
     model = request.model or "."
     given = Path(local_path(model))
     if request.responses:
-        _report(request, _of_saved(request, request.responses), other)
-    elif not request.urls and (given / "spec.json").is_file():
-        _require_complete(_of_run(request, RunFolder.existing(given)))
-    elif not request.urls and _is_finished_benchmark(given):
+        return Results.of(_of_saved(request, request.responses))
+    if request.urls:
+        return Results.of(_of_server(request))
+    if (given / "spec.json").is_file():
+        return _of_run(request, RunFolder.existing(given))
+    if _is_finished_benchmark(given):
         options = (each.name for each in dataclasses.fields(request) if each.name not in ("model", "against"))
         request.refuse("to a finished benchmark, which is only shown or compared", *options)
-        _report(request, read_summary(given), other)
+        return Results.of(read_summary(given))
+    return _of_model(sized(request), model)
+
+
+def measure(request: Request) -> Results:
+    other = read_summary(request.against) if request.against else None
+    results = _results(request)
+    if other is None:
+        return results
+    paired = compare(next(iter(results.summaries.values())), other)
+    if request.out:
+        write_json(request.out / "comparison.json", paired)
+    return dataclasses.replace(results, paired=paired)
+
+
+def run_request(request: Request) -> None:
+    results = measure(request)
+    if results.is_from_job:
+        return
+    if results.run_folder:
+        print_models(results.summaries)
+        say(f"Benchmarks: {results.run_folder}")
     else:
-        summary = _of_server(request) if request.urls else _of_model(sized(request), model)
-        _report(request, summary, other)
-        _require_complete([summary])
+        print_benchmark(*results.summaries.values())
+        if request.out:
+            say(f"Summary: {request.out / 'summary.json'}")
+    if results.paired:
+        print_comparison(results.paired)
+    was_sampled = results.run_folder or (request.out and not request.responses)
+    if was_sampled and not all(summary["complete"] for summary in results.summaries.values()):
+        raise RunFailed("The result is incomplete. The same command asks again for what is missing.")

@@ -3,36 +3,36 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from opd.shared.summaries import Summary, TaskSummary, average
 from opd.tools.report.terminal import console, say, table
 
-Scores = dict[str, Any]
 UNKNOWN = "-"
 
 
-def samples_of(scores: Scores) -> int:
-    return next(int(key.removeprefix("avg@")) for key in scores if key.startswith("avg@"))
+def samples_of(scores: TaskSummary) -> int:
+    return int(average(scores)[0].removeprefix("avg@"))
 
 
 def shown(form: str, *values: Any) -> str:
     return UNKNOWN if None in values else form.format(*values)
 
 
-def _average(scores: Scores | None) -> str:
+def _average(scores: TaskSummary | None) -> str:
     if scores is None:
         return ""
     interval = " [{:.3f}, {:.3f}]".format(*scores["ci95"]) if scores["ci95"] else ""
-    return shown("{:.3f}", scores[f"avg@{samples_of(scores)}"]) + interval + " incomplete" * (not scores["complete"])
+    return shown("{:.3f}", average(scores)[1]) + interval + ("" if scores["complete"] else " incomplete")
 
 
-def _of(form: str, *keys: str) -> Callable[[Scores], str]:
+def _of(form: str, *keys: str) -> Callable[[TaskSummary], str]:
     return lambda scores: shown(form, *(scores.get(key) for key in keys))
 
 
-def _lengths(scores: Scores) -> str:
+def _lengths(scores: TaskSummary) -> str:
     return "{p50:,.0f} / {p90:,.0f} / {p99:,.0f}".format(**found) if (found := scores["response_tokens"]) else UNKNOWN
 
 
-def _notes(summary: Scores) -> Iterator[str]:
+def _notes(summary: Summary) -> Iterator[str]:
     for task, scores in summary["tasks"].items():
         if not scores["complete"]:
             yield (
@@ -46,11 +46,11 @@ def _notes(summary: Scores) -> Iterator[str]:
             )
 
 
-def print_benchmark(summary: Scores) -> None:
+def print_benchmark(summary: Summary) -> None:
     tasks = summary["tasks"]
     counts = sorted(set(map(samples_of, tasks.values())))
     shown_k = sorted({*counts, *(2**power for power in range(counts[-1].bit_length()))})
-    rows: dict[str, Callable[[Scores], str]] = {
+    rows: dict[str, Callable[[TaskSummary], str]] = {
         f"avg@{'/'.join(map(str, counts))} [95% interval]": _average,
         **{f"pass@{k}": _of("{:.3f}", f"pass@{k}") for k in shown_k},
         "always / sometimes / never solved": _of("{:.0%} / {:.0%} / {:.0%}", "always", "sometimes", "never"),
@@ -66,7 +66,7 @@ def print_benchmark(summary: Scores) -> None:
         say(note)
 
 
-def print_models(summaries: Mapping[str, Scores]) -> None:
+def print_models(summaries: Mapping[str, Summary]) -> None:
     tasks = {task: samples_of(scores) for each in summaries.values() for task, scores in each["tasks"].items()}
     rows = [[name, *(_average(each["tasks"].get(task)) for task in tasks)] for name, each in summaries.items()]
     console.print(table([f"avg@{max(tasks.values())} [95% interval]", *tasks], rows))

@@ -2,15 +2,18 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from opd.tools.analysis.entries import Entry, Member
 from opd.tools.analysis.formulas import mean
+from opd.tools.analysis.schema import (
+    also_as_dicts,
+)
 from opd.tools.analysis.scores import spent_until, update_of
 from opd.tools.analysis.spending import PARTS
+from opd.tools.analysis.verdict import Gap
 from opd.tools.report import drawing
 from opd.tools.report.document import Chart
 
@@ -33,9 +36,9 @@ def _chart(axes: Axes, title: str, caption: str) -> Chart:
 
 
 def _curve(member: Member, task: str, column: str) -> Iterator[tuple[float, float, list[float] | None]]:
-    for model, tasks in member.study["summary"]["benchmarks"].items():
+    for model, tasks in member.study.summary.benchmarks.items():
         update, score = update_of(model), member.score(model, task)
-        spent = None if update is None else spent_until(member.study["updates"], update, column)
+        spent = None if update is None else spent_until(member.study.updates, update, column)
         if score is not None and spent is not None:
             yield spent, score, tasks[task].get("ci95")
 
@@ -50,7 +53,8 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     axes, absent = _axes(), []
     for index, entry in enumerate(entries):
         curves = [curve for member in entry.members if (curve := list(_curve(member, task, column))) and curve[-1][0]]
-        absent += [entry.key] * (not curves)
+        if not curves:
+            absent.append(entry.key)
         for number, curve in enumerate(curves):
             spent, scores, _ = zip(*curve, strict=True)
             axes.plot(spent, scores, label="" if number else entry.caption, linewidth=1.3, **drawing.look(index))
@@ -63,7 +67,7 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
         axes.axhline(teacher, color=drawing.GREY, linewidth=0.8, label="teacher")
     axes.set(xlabel=f"{unit} spent, with start-up", ylabel="score", ylim=(0, 1.04))
     axes.set_xlim(-0.03 * axes.dataLim.x1, 1.05 * axes.dataLim.x1)
-    left_out = f" Left out for want of a score or a cost: {', '.join(absent)}." * bool(absent)
+    left_out = f" Left out for want of a score or a cost: {', '.join(absent)}." if absent else ""
     return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval.{left_out}")
 
 
@@ -87,9 +91,9 @@ def spending(entries: Sequence[Entry]) -> Chart | None:
 def per_update(entries: Sequence[Entry], column: str, title: str) -> Chart | None:
     axes = _axes()
     for index, entry in enumerate(entries):
-        for number, rows in enumerate(member.study["updates"] for member in entry.members):
+        for number, rows in enumerate(member.study.updates for member in entry.members):
             if any(row[column] is not None for row in rows):
-                updates, values = [row["update"] for row in rows], [row[column] for row in rows]
+                updates, values = [row.update for row in rows], [row[column] for row in rows]
                 drawing.line(axes, updates, values, index, "" if number else entry.caption)
     if not axes.lines:
         return None
@@ -97,21 +101,22 @@ def per_update(entries: Sequence[Entry], column: str, title: str) -> Chart | Non
     return _chart(axes, title, "A line for each run.")
 
 
-def paired(gaps: list[dict[str, Any]], task: str) -> Chart | None:
+@also_as_dicts
+def paired(gaps: list[Gap], task: str) -> Chart | None:
     """Between entries where there are several, since the gains over the base would dwarf those differences."""
-    own = [gap for gap in gaps if gap["task"] == task and gap["ci95"]]
-    own = [gap for gap in own if gap["b"] != "base"] or own
+    own = [gap for gap in gaps if gap.task == task and gap.ci95]
+    own = [gap for gap in own if gap.b != "base"] or own
     if not own:
         return None
     axes = _axes(1.3 + 0.3 * len(own))
     for row, gap in enumerate(own):
-        axes.hlines(row, *gap["ci95"], color=drawing.colour(0), linewidth=3)
-        if gap["seed_ci95"]:
-            axes.hlines(row, *gap["seed_ci95"], color=drawing.colour(0), linewidth=0.8)
-        fill = drawing.colour(0) if gap["distinguishable"] else "white"
-        axes.plot(gap["difference"], row, "o", markersize=8, color=drawing.colour(0), markerfacecolor=fill)
+        for interval, width in ((gap.ci95, 3), (gap.seed_ci95, 0.8)):
+            if interval:
+                axes.hlines(row, interval[0], interval[1], color=drawing.colour(0), linewidth=width)
+        fill = drawing.colour(0) if gap.distinguishable else "white"
+        axes.plot(gap.difference, row, "o", markersize=8, color=drawing.colour(0), markerfacecolor=fill)
     axes.axvline(0, color=drawing.GREY, linewidth=1)
-    axes.set_yticks(range(len(own)), [f"{gap['a']} \u2212 {gap['b']}" for gap in own])
+    axes.set_yticks(range(len(own)), [f"{gap.a} \u2212 {gap.b}" for gap in own])
     axes.set(xlabel="difference in score", ylim=(len(own) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=5)
     return _chart(axes, task, "95% intervals: thick over problems, thin over seeds. An open dot is within the noise.")

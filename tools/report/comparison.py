@@ -7,9 +7,10 @@ from typing import Any
 from opd import __version__
 from opd.shared.files import write_bytes, write_json
 from opd.shared.run_folder import RunFolder
-from opd.tools.analysis.case_study import Study, build_case_study
-from opd.tools.analysis.comparison import compare
+from opd.tools.analysis.case_study import analyse
+from opd.tools.analysis.comparison import report_of
 from opd.tools.analysis.entries import Member, entries_of
+from opd.tools.analysis.report_schema import Report
 from opd.tools.report import drawing
 from opd.tools.report.document import as_html, as_markdown
 from opd.tools.report.sections import sections
@@ -20,16 +21,20 @@ _FOOTER = (
 )
 
 
-def write_comparison(runs: Sequence[RunFolder], out: Path, studies: Sequence[Study] | None = None) -> dict[str, Any]:
-    """`studies` are the runs' case studies, for a caller that has just built them."""
-    studies = studies or [build_case_study(run) for run in runs]
-    entries = entries_of([Member(run, study) for run, study in zip(runs, studies, strict=True)])
-    report, count = compare(entries), sum(len(entry.members) for entry in entries)
-    subject = f"{count} runs compared" if count > 1 else studies[0]["meta"]["name"]
+def write_report(members: Sequence[Member], out: Path) -> Report:
+    entries = entries_of(members)
+    report, count = report_of(entries), sum(len(entry.members) for entry in entries)
+    subject = f"{count} runs compared" if count > 1 else members[0].study.meta.name
     title = f"On-policy distillation: {subject}"
     with drawing.styled():
         body = sections(report, entries)
-    write_json(out / "report.json", report)
+    write_json(out / "report.json", report.model_dump(mode="json"))
     write_bytes(out / "report.md", as_markdown(title, body, _FOOTER).encode())
     write_bytes(out / "report.html", as_html(title, body, _FOOTER).encode())
     return report
+
+
+def write_comparison(runs: Sequence[RunFolder], out: Path, studies: Sequence[Any] | None = None) -> Any:
+    """`write_report`, returning the JSON that it stored. `studies` spares building the runs' case studies again."""
+    members = [Member(*each) for each in zip(runs, studies or map(analyse, runs), strict=True)]
+    return write_report(members, out).model_dump(mode="json")

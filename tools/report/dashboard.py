@@ -6,16 +6,16 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from opd.shared.files import write_bytes
-from opd.tools.analysis.columns import Row
+from opd.shared.summaries import average
 from opd.tools.analysis.formulas import ratio
-from opd.tools.analysis.scores import Scores, average, update_of, whole_score
-from opd.tools.report import drawing, wording
+from opd.tools.analysis.schema import CaseStudy, Row, Scores, also_as_dicts
+from opd.tools.analysis.scores import update_of, whole_score
+from opd.tools.report import drawing, formatting
 
 _ROLES = ["trainer", "policy", "teacher", "unused"]
 _PANEL_INCHES = (4.5, 3.1)
@@ -29,19 +29,21 @@ class Panel:
     unless: str | None = None
     """A column that says the same better."""
 
+    @also_as_dicts
     def labels(self, rows: list[Row]) -> list[str]:
         if self.unless and any(row[self.unless] is not None for row in rows):
             return []
         found = (label for row in rows for label, value in self.values(row).items() if value is not None)
         return list(dict.fromkeys(found))
 
+    @also_as_dicts
     def draw(self, axes: Axes, rows: list[Row], fixed: list[str]) -> None:
         """A role or a task in `fixed` looks the same in every panel."""
         labels, values = self.labels(rows), [self.values(row) for row in rows]
         order = next((names for names in (_ROLES, fixed) if set(labels) <= set(names)), labels)
         for label in sorted(labels, key=order.index):
             series = [each.get(label) for each in values]
-            drawing.line(axes, [row["update"] for row in rows], series, order.index(label), label)
+            drawing.line(axes, [row.update for row in rows], series, order.index(label), label)
         drawing.by_update(axes, self.is_share)
         axes.set_xlim(0, 1.03 * rows[-1]["update"] + 0.2)
         drawing.title_and_legend(axes, self.title)
@@ -57,7 +59,7 @@ def _by_key(column: str) -> Callable[[Row], dict[str, float | None]]:
 
 def _per_second(row: Row) -> dict[str, float | None]:
     return {
-        role: ratio(row[each], row["window_s"])
+        role: ratio(row[each], row.window_s)
         for role, each in (("policy", "rollout_tokens"), ("teacher", "teacher_tokens"))
     }
 
@@ -97,8 +99,8 @@ def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
             axes.plot(list(points), [average(each)[1] for each in points.values()], label=task, **drawing.look(index))
         for update, each in points.items():
             measure = average(each)[0]
-            if each.get("ci95"):
-                axes.vlines(update, *each["ci95"], color=drawing.colour(index))
+            if interval := each.get("ci95"):
+                axes.vlines(update, interval[0], interval[1], color=drawing.colour(index))
         if (teacher := whole_score(benchmarks, f"teacher-{task}", task)) is not None:
             axes.axhline(teacher, color=drawing.colour(index), linestyle=drawing.look(index)["ls"], linewidth=0.8)
     drawing.by_update(axes)
@@ -106,20 +108,21 @@ def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
     drawing.title_and_legend(axes, f"Benchmark {measure} (level lines: teachers)")
 
 
-def _heading(study: dict[str, Any], columns: int) -> tuple[str, str]:
-    meta = study["meta"]
-    title = f"{meta['name']}: {meta['framework']} on {meta['layout']}, recipe {meta['recipe']['name']}"
-    lines = [next(wording.answers(study)) if study["updates"] else "No update has finished yet."]
-    if source := meta["imported"]:
-        lines.append(f"Imported from {source['credit'] or ', '.join(source['files'])}; not measured by opd-bench.")
-    if count := len(meta["missing"]) + len(meta["warnings"]):
-        first = [*meta["warnings"], *meta["missing"]][0]
-        lines.append(first + f" ({count - 1} more in case-study.json)" * (count > 1))
+def _heading(study: CaseStudy, columns: int) -> tuple[str, str]:
+    meta = study.meta
+    title = f"{meta.name}: {meta.framework} on {meta.layout}, recipe {meta.recipe['name']}"
+    lines = [next(formatting.answers(study)) if study.updates else "No update has finished yet."]
+    if source := meta.imported:
+        lines.append(f"Imported from {source.origin}; not measured by opd-bench.")
+    if count := len(meta.missing) + len(meta.warnings):
+        first = [*meta.warnings, *meta.missing][0]
+        lines.append(first + (f" ({count - 1} more in case-study.json)" if count > 1 else ""))
     return textwrap.fill(title, 36 * columns), "\n".join(textwrap.fill(each, 54 * columns) for each in lines)
 
 
-def write_dashboard(study: dict[str, Any], path: Path) -> None:
-    rows, benchmarks, tasks = study["updates"], study["summary"]["benchmarks"], list(study["meta"]["recipe"]["tasks"])
+@also_as_dicts
+def write_dashboard(study: CaseStudy, path: Path) -> None:
+    rows, benchmarks, tasks = study.updates, study.summary.benchmarks, list(study.meta.recipe["tasks"])
     panels = [panel for panel in PANELS if panel.labels(rows)]
     has_scores = any(whole_score(benchmarks, model, task) is not None for model in benchmarks for task in tasks)
     count = len(panels) + has_scores

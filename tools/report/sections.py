@@ -1,17 +1,17 @@
 """What the report says, from the verdict down to the evidence."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from opd.tools.analysis.comparison import tasks_of
 from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.formulas import mean
+from opd.tools.analysis.report_schema import Report
+from opd.tools.analysis.schema import Target, also_as_dicts
 from opd.tools.analysis.spending import parts_to_show
-from opd.tools.report import charts, wording
+from opd.tools.report import charts, formatting
 from opd.tools.report.document import Block, Chart, Charts, Items, Section, Table, Text
-from opd.tools.report.wording import UNKNOWN, duration, shown, usd
+from opd.tools.report.formatting import UNKNOWN, duration, shown, usd
 
-Report = dict[str, Any]
 Say = Callable[[float | None], str]
 
 
@@ -47,39 +47,38 @@ def _side_by_side(entries: Sequence[Entry], corner: str, rows: dict[str, list[st
 
 def _figure(entry: Entry, say: Say, *path: str) -> str:
     text = say(entry.figure(*path))
-    return f"{text} (est.)" if say is usd and entry.meta["cost_is_estimate"] and text != UNKNOWN else text
+    return f"{text} (est.)" if say is usd and entry.meta.cost_is_estimate and text != UNKNOWN else text
 
 
 def _verdict(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    verdict = report["verdict"]
-    yield Text(verdict["headline"], "lead")
-    if len(entries) > 1 and not verdict["controlled"]:
-        yield Text(wording.UNCONTROLLED, "caution")
+    verdict = report.verdict
+    yield Text(verdict.headline, "lead")
+    if len(entries) > 1 and not verdict.controlled:
+        yield Text(formatting.UNCONTROLLED, "caution")
     rows = []
-    for entry, stored in zip(entries, report["entries"], strict=True):
-        names, meta = ", ".join(run["meta"]["name"] for run in stored["runs"]), entry.meta
-        marks = ", imported" * bool(meta["imported"]) + ", hosted" * meta["hosted"]
-        setup = f"{meta['framework']}{marks}; {meta['recipe']['name']} on {meta['layout']} ({stored['hardware']})"
+    for entry, stored in zip(entries, report.entries, strict=True):
+        names, meta = ", ".join(run.meta.name for run in stored.runs), entry.meta
+        setup = f"{meta.framework}{meta.marks}; {meta.recipe['name']} on {meta.layout} ({stored.hardware})"
         rows.append([entry.key, names, setup])
     yield Table(["Entry", "Runs", "Set-up"], rows, text_columns=3)
     is_one_run = len(entries) == len(entries[0].members) == 1
-    findings = [finding["text"] for finding in verdict["findings"]]
-    yield Items(list(wording.answers(entries[0].members[0].study)) if is_one_run else findings)
-    yield Items([warning["text"] for warning in report["warnings"]], "caution")
+    findings = [finding.text for finding in verdict.findings]
+    yield Items(list(formatting.answers(entries[0].members[0].study)) if is_one_run else findings)
+    yield Items([warning.text for warning in report.warnings], "caution")
 
 
 def _final(entry: Entry, model: str, task: str) -> str:
     if len(entry.members) == 1:
-        return wording.score(entry.members[0].study["summary"]["benchmarks"].get(model, {}).get(task)) or UNKNOWN
+        return formatting.score(entry.members[0].study.summary.benchmarks.get(model, {}).get(task)) or UNKNOWN
     scores = entry.scores(model, task)
     return shown(mean(scores), f"{{:.3f}} (mean of {len(scores)})")
 
 
-def _reached(runs: list[dict[str, Any]]) -> str:
-    if not (hits := [run for run in runs if run["update"] is not None]):
+def _reached(runs: list[Target]) -> str:
+    if not (hits := [run for run in runs if run.update is not None]):
         return "not reached" if runs else UNKNOWN
-    some = f" ({len(hits)} of {len(runs)} runs)" * (len(hits) < len(runs))
-    return wording.amount(mean(run["usd"] for run in hits), mean(run["seconds"] for run in hits)) + some
+    some = f" ({len(hits)} of {len(runs)} runs)" if len(hits) < len(runs) else ""
+    return formatting.amount(mean(run.usd for run in hits), mean(run.seconds for run in hits)) + some
 
 
 def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
@@ -89,8 +88,8 @@ def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     for task in tasks:
         for label, model in (("final", "final"), ("base", "base"), ("teacher", f"teacher-{task}")):
             rows[f"{task}, {label}"] = [_final(entry, model, task) for entry in entries]
-        if target := report["targets"].get(task):
-            rows[f"{task}, to {target['score']:.3g}"] = [_reached(target["entries"][each.key]) for each in entries]
+        if target := report.targets.get(task):
+            rows[f"{task}, to {target.score:.3g}"] = [_reached(target.entries[each.key]) for each in entries]
     if not (scores := list(_side_by_side(entries, "Score [95% interval]", rows))):
         yield Text("No run has a benchmark score.")
     yield from scores
@@ -103,7 +102,7 @@ def _interval(bounds: list[float] | None) -> str:
 
 
 def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    if not (gaps := [gap for gap in report["paired"] if gap["ci95"]]):
+    if not (gaps := [gap for gap in report.paired if gap.ci95]):
         yield Text("Pairing needs two benchmarks of the same problems, with each problem's result. There are none.")
         return
     yield Text(
@@ -113,26 +112,26 @@ def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     yield _charts(*(charts.paired(gaps, task) for task in tasks_of(entries)))
     rows = [
         [
-            f"{gap['a']} \u2212 {gap['b']}, {gap['task']}",
-            "clear" if gap["distinguishable"] else "noise",
-            f"{gap['difference']:+.3f}",
-            _interval(gap["ci95"]),
-            _interval(gap["seed_ci95"]),
-            str(gap["problems"]),
+            f"{gap.a} \u2212 {gap.b}, {gap.task}",
+            "clear" if gap.distinguishable else "noise",
+            f"{gap.difference:+.3f}",
+            _interval(gap.ci95),
+            _interval(gap.seed_ci95),
+            str(gap.problems),
         ]
         for gap in gaps
     ]
     yield Table(["Pair", "Finding", "Difference", "Over problems", "Over seeds", "Problems"], rows, text_columns=2)
-    if len(gaps) < len(report["paired"]):
+    if len(gaps) < len(report.paired):
         yield Text("Pairs are left out where one has no results by problem, or has other problems.", "small")
 
 
 def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     rows = []
-    for each in report["seeds"]:
-        label, say = _FIGURES.get(each["measure"], (each["measure"].removeprefix("score."), _as("{:.3f}")))
-        figures = (each["mean"], each["sd"], min(each["values"]), max(each["values"]))
-        rows.append([f"{each['entry']}, {label}", *map(say, figures), str(len(each["values"]))])
+    for each in report.seeds:
+        label, say = _FIGURES.get(each.measure, (each.measure.removeprefix("score."), _as("{:.3f}")))
+        figures = (each.mean, each.sd, min(each.values), max(each.values))
+        rows.append([f"{each.entry}, {label}", *map(say, figures), str(len(each.values))])
     if rows:
         yield Table(["Measure", "Mean", "SD", "Lowest", "Highest", "Runs"], rows)
     else:
@@ -142,16 +141,16 @@ def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
 def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     header, rows, agreed = [entry.caption for entry in entries], [], []
     reasons: list[str] = []
-    for row in report["parity"]:
+    for row in report.parity:
         cells = []
-        for key, cell in row["entries"].items():
-            if cell["reasons"]:
-                reasons.append(f"[{len(reasons) + 1}] {key}, {row['field']}: {' '.join(cell['reasons'])}")
-            cells.append(f"differs [{len(reasons)}]" if cell["reasons"] else cell["status"])
-        if any(cell["reasons"] for cell in row["entries"].values()):
-            rows.append([row["field"], *cells])
+        for key, cell in row.entries.items():
+            if cell.reasons:
+                reasons.append(f"[{len(reasons) + 1}] {key}, {row.field}: {' '.join(cell.reasons)}")
+            cells.append(f"differs [{len(reasons)}]" if cell.reasons else cell.status)
+        if any(cell.reasons for cell in row.entries.values()):
+            rows.append([row.field, *cells])
         else:
-            agreed.append(row["field"])
+            agreed.append(row.field)
     runs = [entry.members[0] for entry in entries]
     for key in dict.fromkeys(key for run in runs for key in run.site_settings):
         values = (run.site_settings.get(key, "not set") if run.plan else "unknown" for run in runs)
@@ -160,11 +159,12 @@ def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
         yield Table(["Field", *header], rows, text_columns=1 + len(header))
         yield Items(reasons, "small")
     if len(unplanned := [entry.key for entry in entries if entry.members[0].plan is None]) < len(entries):
-        others = f" in {', '.join(agreed)}" * bool(agreed)
-        yield Text(f"No plan declares a deviation{others or ' in any other field' * bool(rows)}.", "small" * bool(rows))
+        others = " in any other field" if rows else ""
+        where = f" in {', '.join(agreed)}" if agreed else others
+        yield Text(f"No plan declares a deviation{where}.", "small" if rows else "")
     if unplanned:
         yield Text(f"How closely {', '.join(unplanned)} followed the recipe is unknown: there is no plan to read.")
-    if differing := report["recipe_differences"]:
+    if differing := report.recipe_differences:
         yield Text("Where the recipes differ", "heading")
         rows = [[key, *("not set" if v is None else str(v) for v in each.values())] for key, each in differing.items()]
         yield Table(["Key", *header], rows, text_columns=1 + len(header))
@@ -172,7 +172,7 @@ def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
 
 def _time_and_money(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     yield _charts(charts.spending(entries), charts.per_update(entries, "step_s", "Seconds per update"))
-    parts = parts_to_show(run["summary"]["split"] for entry in report["entries"] for run in entry["runs"])
+    parts = parts_to_show(run.summary.split for entry in report.entries for run in entry.runs)
     paths = {**{label: ("split", part) for part, label in parts.items()}, "Total": ("total",)}
     for corner, unit, say in (("Cost", "usd", usd), ("Time", "seconds", duration)):
         rows = {label: [_figure(entry, say, *path, unit) for entry in entries] for label, path in paths.items()}
@@ -183,17 +183,18 @@ def _runs(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     is_one_run = len(entries) == len(entries[0].members) == 1
     for entry in entries:
         for study in (member.study for member in entry.members):
-            meta = study["meta"]
-            seed = "" if meta["imported"] else f", seed {meta['recipe']['seed']}"
-            yield Text(f"{entry.key}: {meta['name']}{seed}", "heading")
-            yield Items([] if is_one_run else list(wording.answers(study)))
+            meta = study.meta
+            seed = "" if meta.imported else f", seed {meta.recipe['seed']}"
+            yield Text(f"{entry.key}: {meta.name}{seed}", "heading")
+            yield Items([] if is_one_run else list(formatting.answers(study)))
             basis = []
-            if meta["gpu"] and meta["active_parameters"]:
-                peak, count = meta["gpu"]["peak_tflops"], meta["active_parameters"] / 1e9
+            if meta.gpu and meta.active_parameters:
+                peak, count = meta.gpu.peak_tflops, meta.active_parameters / 1e9
                 basis = [f"MFU assumes {peak:g} TFLOPS a GPU and {count:.3g} billion active parameters."]
-            yield Items([*wording.remarks(meta), *basis], "small")
+            yield Items([*formatting.remarks(meta), *basis], "small")
 
 
+@also_as_dicts
 def sections(report: Report, entries: Sequence[Entry]) -> list[Section]:
     writers = {
         "Verdict": _verdict,

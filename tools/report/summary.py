@@ -1,55 +1,62 @@
 """The closing tables."""
 
 from pathlib import Path
-from typing import Any
 
 from opd.shared.run_folder import RunFolder
-from opd.tools.analysis.scores import average
+from opd.shared.summaries import average
+from opd.tools.analysis.report_schema import Report
+from opd.tools.analysis.schema import (
+    CaseStudy,
+    Scores,
+    also_as_dicts,
+)
 from opd.tools.analysis.spending import parts_to_show
-from opd.tools.report import wording
+from opd.tools.report import formatting
 from opd.tools.report.terminal import console, say, table
 
 
-def print_benchmarks(benchmarks: dict[str, dict[str, Any]]) -> None:
+def print_benchmarks(benchmarks: Scores) -> None:
     tasks = {task: average(scores)[0] for each in benchmarks.values() for task, scores in each.items()}
     if tasks:
-        rows = [[model, *(wording.score(each.get(task)) for task in tasks)] for model, each in benchmarks.items()]
+        rows = [[model, *(formatting.score(each.get(task)) for task in tasks)] for model, each in benchmarks.items()]
         console.print(table([f"{next(iter(tasks.values()))} [95% interval]", *tasks], rows))
 
 
-def _print_spending(study: dict[str, Any]) -> None:
-    summary = study["summary"]
-    if summary["total"]["seconds"] is None and summary["total"]["usd"] is None:
+def _print_spending(study: CaseStudy) -> None:
+    summary = study.summary
+    if summary.total.seconds is None and summary.total.usd is None:
         return
-    parts = {label: summary["split"][part] for part, label in parts_to_show([summary["split"]]).items()}
-    parts["Total"] = summary["total"]
-    rows = [[label, wording.duration(each["seconds"]), wording.usd(each["usd"])] for label, each in parts.items()]
-    columns = ["spent on", "time", "estimated cost" if study["meta"]["cost_is_estimate"] else "cost"]
-    width = 2 if summary["total"]["usd"] is None else 3
+    parts = {label: summary.split[part] for part, label in parts_to_show([summary.split]).items()}
+    parts["Total"] = summary.total
+    rows = [[label, formatting.duration(each.seconds), formatting.usd(each.usd)] for label, each in parts.items()]
+    columns = ["spent on", "time", "estimated cost" if study.meta.cost_is_estimate else "cost"]
+    width = 2 if summary.total.usd is None else 3
     console.print(table(columns[:width], [row[:width] for row in rows]))
 
 
-def print_summary(study: dict[str, Any], run: RunFolder) -> None:
-    print_benchmarks(study["summary"]["benchmarks"])
+@also_as_dicts
+def print_summary(study: CaseStudy, run: RunFolder) -> None:
+    print_benchmarks(study.summary.benchmarks)
     _print_spending(study)
-    say("\n".join([*wording.answers(study), *wording.remarks(study["meta"]), ""]))
+    say("\n".join([*formatting.answers(study), *formatting.remarks(study.meta), ""]))
     files = {
         "Report": run.path / "report.html",
         "Dashboard": run.dashboard,
         "Case study": run.case_study,
         "Checkpoints": run.checkpoints,
         "Benchmarks": run.benchmarks,
-        "Sources" if study["meta"]["imported"] else "Logs, samples": run.path / "attempts",
+        "Sources" if study.meta.imported else "Logs, samples": run.path / "attempts",
     }
     say("\n".join(f"  {label:<15}{path}" for label, path in files.items() if path.exists()))
 
 
-def print_verdict(report: dict[str, Any], out: Path) -> None:
-    verdict = report["verdict"]
-    say(verdict["headline"])
-    if len(report["entries"]) > 1:
-        if not verdict["controlled"]:
-            say(wording.UNCONTROLLED)
-        say("\n".join(["", *(f"  {entry['label']}" for entry in report["entries"]), ""]))
-    warnings = (f"Warning: {each['text']}" for each in report["warnings"])
-    say("\n".join([*(each["text"] for each in verdict["findings"]), *warnings, f"Report: {out / 'report.html'}"]))
+@also_as_dicts
+def print_verdict(report: Report, out: Path) -> None:
+    verdict = report.verdict
+    say(verdict.headline)
+    if len(report.entries) > 1:
+        if not verdict.controlled:
+            say(formatting.UNCONTROLLED)
+        say("\n".join(["", *(f"  {entry.label}" for entry in report.entries), ""]))
+    warnings = (f"Warning: {each.text}" for each in report.warnings)
+    say("\n".join([*(each.text for each in verdict.findings), *warnings, f"Report: {out / 'report.html'}"]))

@@ -20,6 +20,15 @@ def say(text: str) -> None:
     console.print(text, soft_wrap=True)
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    before, console.quiet = console.quiet, True
+    try:
+        yield
+    finally:
+        console.quiet = before
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> Table:
     """The first `text_columns` are aligned left, and the others, which hold numbers, right."""
     result = Table(box=box.SIMPLE_HEAD)

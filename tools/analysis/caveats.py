@@ -1,19 +1,22 @@
 """What a reader of the numbers must be told: what is missing, what disagrees, and why a column is null."""
 
 import math
-import re
 from collections.abc import Iterator
 
+from opd.shared.cost import is_gpu
 from opd.shared.engines import metric_names as names
 from opd.shared.records import Update
 from opd.shared.run_folder import checkpoint_name
 from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
-from opd.tools.analysis.columns import Row
-from opd.tools.analysis.damage import ranges
 from opd.tools.analysis.history import History
-from opd.tools.analysis.scores import Scores
+from opd.tools.analysis.partial_reads import ranges
+from opd.tools.analysis.schema import (
+    Row,
+    Scores,
+    also_as_dicts,
+)
 
 _SCRAPED = (
     ("policy servers", "rollout_coverage", "rollout_tokens"),
@@ -23,15 +26,16 @@ _SCRAPED = (
 
 
 def _lacking(rows: list[Row], column: str) -> list[int]:
-    return [row["update"] for row in rows if row.get(column) is None]
+    return [row.update for row in rows if row[column] is None]
 
 
+@also_as_dicts
 def unfinished(rows: list[Row], history: History, benchmarks: Scores, spec: Spec) -> Iterator[str]:
-    recipe, have = spec.recipe, {row["update"] for row in rows}
+    recipe, have = spec.recipe, {row.update for row in rows}
     if absent := [number for number in range(1, recipe.updates + 1) if number not in have]:
         yield f"There is no record of {ranges(absent)}, of the recipe's {recipe.updates}."
     if lacking := _lacking(rows, "window_s"):
-        mend = " To price them, import a table that has a window_s column." * bool(history.source)
+        mend = " To price them, import a table that has a window_s column." if history.source else ""
         yield f"The window of {ranges(lacking)} is unknown, and so is every sum of windows.{mend}"
     if history.source:
         return
@@ -41,16 +45,17 @@ def unfinished(rows: list[Row], history: History, benchmarks: Scores, spec: Spec
     if lacking := _lacking(rows, "response_tokens"):
         yield f"Sample records are missing or incomplete for {ranges(lacking)}."
     for what, coverage, column in _SCRAPED:
-        captured = [row for row in rows if row.get(coverage) is not None]
+        captured = [row for row in rows if row[coverage] is not None]
         if uncovered := [row for row in captured if row[column] is None or row[coverage] == 0]:
             least = min(row[coverage] for row in uncovered)
-            updates = ranges([row["update"] for row in uncovered])
+            updates = ranges([row.update for row in uncovered])
             yield f"The metrics of the {what} do not cover {updates} (coverage down to {least:.0%})."
     wanted = ["base", *(f"teacher-{task}" for task in recipe.teachers), *map(checkpoint_name, recipe.checkpoints)]
     if recipe.benchmark.enabled and not absent and (left := [name for name in wanted if name not in benchmarks]):
         yield f"There is no benchmark of {', '.join(left)}."
 
 
+@also_as_dicts
 def unknowns(rows: list[Row], spec: Spec, is_import: bool, has_config: bool) -> Iterator[str]:
     """Each names the setting that would fill the column."""
     if spec.layout.hosted is not None:
@@ -73,6 +78,7 @@ def unknowns(rows: list[Row], spec: Spec, is_import: bool, has_config: bool) -> 
             yield f"No metrics of the {what} were captured, so their columns are null."
 
 
+@also_as_dicts
 def about_servers(rows: list[Row], servers: Servers) -> Iterator[str]:
     for server in servers.all:
         if server.never_answered:
@@ -81,29 +87,31 @@ def about_servers(rows: list[Row], servers: Servers) -> Iterator[str]:
         if server.counts_at_finish(quantity):
             yield f"The {server.role} servers count tokens only when a request ends, so some show in later windows."
     interval_s = max((server.interval_s for server in servers.all), default=0)
-    if any(row["window_s"] is not None and row["window_s"] < interval_s for row in rows):
+    if any(row.window_s is not None and row.window_s < interval_s for row in rows):
         yield f"Some windows are shorter than the {interval_s:g} s between scrapes: their server columns are estimates."
 
 
+@also_as_dicts
 def contradictions(rows: list[Row], hardware: Hardware, spec: Spec) -> Iterator[str]:
     allowed = spec.recipe.max_policy_lag
-    if late := [row["update"] for row in rows if (row["max_lag"] or 0) > allowed]:
+    if late := [row.update for row in rows if (row.max_lag or 0) > allowed]:
         yield f"The policy lag exceeded the recipe's {allowed} in {ranges(late)}."
-    if idle := [row["update"] for row in rows if row["grad_norm"] == 0]:
+    if idle := [row.update for row in rows if row.grad_norm == 0]:
         yield f"The gradient was zero in {ranges(idle)}: the trainer learnt nothing there."
-    model = re.match(r"[A-Za-z]*\d+", spec.layout.gpu or "")
-    for name in sorted(hardware.gpu_names) if model else ():
-        if model and not re.search(rf"(?<![A-Za-z]){model[0]}(?!\d)(?! (PCIe|NVL))", name, re.IGNORECASE):
+    for name in sorted(hardware.gpu_names):
+        if spec.layout.gpu and not is_gpu(name, spec.layout.gpu):
             yield f"The GPUs call themselves {name}, but peak and price are those of {spec.layout.gpu}."
 
 
+@also_as_dicts
 def odd_windows(rows: list[Row]) -> Iterator[str]:
     """Of an imported attempt. Its first window holds the start-up."""
     odd = [
-        row["update"]
+        row.update
         for row in rows
-        if None not in (row["window_s"], row["step_s"])
-        and not row["step_s"] / 3 <= row["window_s"] <= (math.inf if row is rows[0] else 3 * row["step_s"] + 600)
+        if row.window_s is not None
+        and row.step_s is not None
+        and not row.step_s / 3 <= row.window_s <= (math.inf if row is rows[0] else 3 * row.step_s + 600)
     ]
     if odd:
         yield (

@@ -3,20 +3,39 @@
 import dataclasses
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TypedDict, cast
 
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json
 from opd.shared.spec.spec import differences
-from opd.tools.evaluation.scores import FORMAT_VERSION
-from opd.tools.evaluation.statistics import paired_difference, problem_means
+from opd.shared.statistics import paired_difference, problem_means
+from opd.shared.summaries import FORMAT_VERSION, Summary
 from opd.tools.evaluation.tables import UNKNOWN, shown
 from opd.tools.report.terminal import console, say, table
 
 _MAY_DIFFER = ("model", "weights", "seed")
 
 
-def read_summary(given: Path) -> dict[str, Any]:
+class PairedTask(TypedDict):
+    score: float
+    against: float
+    difference: float
+    ci95: list[float] | None
+    problems: int
+    distinguishable: bool
+
+
+class Paired(TypedDict):
+    """`comparison.json`."""
+
+    format_version: int
+    name: str
+    against: str
+    tasks: dict[str, PairedTask]
+    cautions: list[str]
+
+
+def read_summary(given: Path) -> Summary:
     """Of a benchmark's folder, or of its `summary.json`."""
     path = given / "summary.json" if given.is_dir() else given
     if not path.is_file():
@@ -29,20 +48,20 @@ def read_summary(given: Path) -> dict[str, Any]:
         if summary["tasks"] and summary["name"] and summary["settings"]:
             for scores in summary["tasks"].values():
                 problem_means(scores["per_problem"])
-            return dict(summary)
+            return cast(Summary, summary)
     except (KeyError, TypeError, ValueError, AttributeError):
         pass
     raise BadInput(f"{path} is not a summary that `opd benchmark` wrote. Score its responses again with --responses.")
 
 
-def _cautions(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+def _cautions(ours: Summary, theirs: Summary) -> list[str]:
     found = differences(theirs["settings"], ours["settings"])
     known = [each for each in found if each.key not in _MAY_DIFFER and None not in (each.before, each.after)]
     incomplete = [each["name"] for each in (ours, theirs) if not each.get("complete", True)]
     return [*(f"The settings differ in {each}" for each in known), *(f"{name} is incomplete." for name in incomplete)]
 
 
-def compare(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+def compare(ours: Summary, theirs: Summary) -> Paired:
     """In saved responses ids are the user's own, so one id with two truths is two problems."""
     tasks = {}
     for task in (task for task in ours["tasks"] if task in theirs["tasks"]):
@@ -55,17 +74,19 @@ def compare(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
         }
         if shared := sorted(a.keys() & b.keys()):
             means = {"score": fmean(a[each] for each in shared), "against": fmean(b[each] for each in shared)}
-            tasks[task] = means | dataclasses.asdict(paired_difference(a, b))
+            tasks[task] = cast(PairedTask, means | dataclasses.asdict(paired_difference(a, b)))
     if not tasks:
         raise BadInput(
             f"{ours['name']} and {theirs['name']} share no problem, so they cannot be compared. "
             "Benchmark both on the same tasks and split."
         )
-    names = {"name": ours["name"], "against": theirs["name"]}
-    return {"format_version": FORMAT_VERSION, **names, "tasks": tasks, "cautions": _cautions(ours, theirs)}
+    cautions = _cautions(ours, theirs)
+    return Paired(
+        format_version=FORMAT_VERSION, name=ours["name"], against=theirs["name"], tasks=tasks, cautions=cautions
+    )
 
 
-def print_comparison(comparison: dict[str, Any]) -> None:
+def print_comparison(comparison: Paired) -> None:
     rows = [
         [
             task,

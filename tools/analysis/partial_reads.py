@@ -1,6 +1,7 @@
 """Reading what can be read of a damaged run, and keeping a list of what cannot."""
 
 import contextlib
+import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,13 +9,24 @@ from pathlib import Path
 from typing import TypeVar
 
 import orjson
+from pydantic import ValidationError
 
 from opd.shared.errors import BadInput
 
-UNREADABLE = (BadInput, OSError, ValueError, TypeError, KeyError, AttributeError)
-"""What a reader raises on a file that is absent, cut, or of another shape than it wrote."""
+UNREADABLE = (BadInput, OSError, ValidationError, json.JSONDecodeError, UnicodeError)
+"""What a reader raises on a file that is absent, cut or of another shape. Anything else is the reader's own fault."""
 
 T = TypeVar("T")
+_NOT_OURS = "It is not as opd-bench wrote it."
+
+
+@contextlib.contextmanager
+def as_we_wrote_it() -> Iterator[None]:
+    """Around the reading of our own files where no model checks their shape. Never around an adapter."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise BadInput(_NOT_OURS) from None
 
 
 def _is_row(line: bytes) -> bool:
@@ -51,7 +63,7 @@ class Missing:
             self.said.append(short)
 
     def add_error(self, what: str, error: Exception) -> None:
-        detail = str(error) if isinstance(error, BadInput | OSError) else "It is not as opd-bench wrote it."
+        detail = str(error) if isinstance(error, BadInput | OSError) else _NOT_OURS
         self.add(f"{what} could not be read in full. {detail.splitlines()[0]}")
 
     def read(self, what: str, reader: Callable[[], T]) -> T | None:
@@ -71,4 +83,4 @@ def ranges(numbers: list[int]) -> str:
         else:
             runs.append([number, number])
     listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs[:8])
-    return f"update{'s' * (len(numbers) > 1)} {listed}{' and others' * (len(runs) > 8)}"
+    return f"update{'s' if len(numbers) > 1 else ''} {listed}{' and others' if len(runs) > 8 else ''}"

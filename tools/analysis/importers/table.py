@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from opd.shared.errors import BadInput, nearest
 from opd.tools.analysis import schema
-from opd.tools.analysis.spreadsheet import Numbers, Sheet, is_empty, read_sheet
+from opd.tools.analysis.importers.spreadsheet import Numbers, Sheet, is_empty, read_sheet
+from opd.tools.analysis.schema import Cells
 
-Row = dict[str, Any]
+_Flat = dict[str, float | str | None]
 
 _DERIVED = {"train_tok_s_gpu", "mfu", "mfu_with_attention", "filtered_ratio", "effective_tok_s_gpu_policy"}
 """Worked out afresh, so that every run has them by one definition."""
@@ -63,7 +64,9 @@ class _Table:
             if name is None or (name == "update" and has_update and _folded(heading) != "update"):
                 hint = nearest(heading, [each for each in schema.Row.model_fields if each != "update"])
                 if heading:
-                    self.remarks.append(f"Column {heading!r} is not read. {hint * hint.startswith('Did')}".strip())
+                    self.remarks.append(
+                        f"Column {heading!r} is not read." + (f" {hint}" if hint.startswith("Did") else "")
+                    )
             elif name in places:
                 raise BadInput(f"{self.path}: {header[places[name]]!r} and {heading!r} are both {name}. Remove one.")
             elif name not in unread:
@@ -89,7 +92,7 @@ class _Table:
             cause = " A decimal comma or a thousands comma needs quotes, or semicolons between the cells."
             raise BadInput(
                 f"{self.path}, line {number}: {len(cells)} cells under {width} headings."
-                + cause * (self.sheet.delimiter == ",")
+                + (cause if self.sheet.delimiter == "," else "")
             )
         if len(cells) < width and number == self.sheet.rows[-1][0] and not self.sheet.ends_in_newline:
             self.remarks.append(f"Line {number} is short and has no line end. Check that the file was not cut.")
@@ -113,7 +116,7 @@ class _Table:
             raise BadInput(f"{self.path}, line {number}: {name}: {cell[:40]!r} {error}.") from None
         return value
 
-    def rows(self) -> list[tuple[str, Row]]:
+    def rows(self) -> list[tuple[str, _Flat]]:
         """Each with where it stands."""
         return [
             (
@@ -128,17 +131,17 @@ def _cell(cells: list[str], at: int) -> str:
     return cells[at] if at < len(cells) else ""
 
 
-def _nested(flat: Row) -> Row:
-    row: Row = {}
+def _nested(flat: _Flat) -> Cells:
+    row: dict[str, Any] = {}
     for column, value in flat.items():
         name, dot, key = column.partition(".")
         row[name] = row.get(name, {}) | {key: value} if dot else value
     return row
 
 
-def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> tuple[list[Row], list[str]]:
+def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> tuple[list[Cells], list[str]]:
     """The rows in order of update, and what the user should know. Several files may hold other rows or columns."""
-    merged: dict[int, Row] = {}
+    merged: dict[int, _Flat] = {}
     remarks = []
     for path in files:
         if (sheet := read_sheet(path, _is_header)) is None:
@@ -150,7 +153,7 @@ def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> 
         if not table.lines:
             raise BadInput(f"{path} has a header, but no update below it.")
         for where, row in table.rows():
-            earlier = merged.setdefault(row["update"], {})
+            earlier = merged.setdefault(cast(int, row["update"]), {})
             for name, value in row.items():
                 if value is not None and earlier.setdefault(name, value) != value:
                     raise BadInput(

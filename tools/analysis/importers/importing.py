@@ -10,9 +10,11 @@ from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
-from opd.tools.analysis import formulas, imported
-from opd.tools.analysis.columns import Row, refuse_impossible_mfu
-from opd.tools.analysis.table import read_tables
+from opd.tools.analysis import formulas
+from opd.tools.analysis.columns import refuse_impossible_mfu
+from opd.tools.analysis.importers import imported
+from opd.tools.analysis.importers.table import read_tables
+from opd.tools.analysis.schema import Cells
 
 
 def reported_scores(given: Mapping[str, float], recipe: Recipe) -> dict[str, dict[str, float]]:
@@ -26,7 +28,7 @@ def reported_scores(given: Mapping[str, float], recipe: Recipe) -> dict[str, dic
     return found
 
 
-def read_rows(spec: Spec, files: Sequence[Path], decimal: str | None) -> tuple[list[Row], list[str]]:
+def read_rows(spec: Spec, files: Sequence[Path], decimal: str | None) -> tuple[list[Cells], list[str]]:
     """A row per update, and what the user should know."""
     for path in files:
         if path.is_dir() or not path.exists():
@@ -42,10 +44,10 @@ def read_rows(spec: Spec, files: Sequence[Path], decimal: str | None) -> tuple[l
 def import_run(run: RunFolder, spec: Spec, source: imported.Imported, files: Sequence[Path]) -> None:
     """What would give an impossible case study is refused before anything is written."""
     parameters = spec.recipe.student.active_parameters
-    for row in source.rows:
-        rate = formulas.per_gpu_second(row.get("train_tokens"), row.get("train_s"), spec.role_gpus("trainer"))
+    for update in source.updates:
+        rate = formulas.per_gpu_second(update.train_tokens, update.train_s, spec.role_gpus("trainer"))
         refuse_impossible_mfu(
-            {"update": row["update"], "mfu": formulas.mfu(rate, parameters, spec.gpu)}, spec, parameters
+            {"update": update.update, "mfu": formulas.mfu(rate, parameters, spec.gpu)}, spec, parameters
         )
     imported.check_free(run)
     with locked(run.path):

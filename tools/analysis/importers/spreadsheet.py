@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opd.shared.errors import BadInput
-from opd.shared.files import decode_text
+from opd.shared.files import as_text
 
 _MAX_BYTES = 256 * 2**20
 _EMPTY = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -36,14 +36,11 @@ def _text(path: Path) -> str:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")) or len(data) > _MAX_BYTES:
         raise BadInput(f"{path} is a workbook, an archive or too large to be a table of updates. Save it as CSV.")
-    try:
-        return decode_text(data, path)
-    except BadInput:
-        return data.decode("cp1252", errors="replace")  # what Excel on Windows writes
+    return as_text(io.BytesIO(data), "replace").read()
 
 
 def _lines(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         return [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
     except csv.Error as error:
@@ -57,7 +54,7 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
         lines = _lines(path, text, delimiter)
         for index, (_, cells) in enumerate(lines):
             if is_header(cells):
-                return Sheet(delimiter, cells, lines[index + 1 :], text.endswith(("\n", "\r")))
+                return Sheet(delimiter, cells, lines[index + 1 :], text.endswith("\n"))
     return None
 
 
@@ -126,6 +123,6 @@ class Numbers:
         if not abs(value) < 1e15:
             raise ValueError("is too large")
         if is_whole and not math.isclose(value, round(value), rel_tol=0, abs_tol=1e-6):
-            rule = " (with semicolons, a comma is decimal)" * (self._commas_are_decimal and "," in text)
+            rule = " (with semicolons, a comma is decimal)" if self._commas_are_decimal and "," in text else ""
             raise ValueError(f"is not a whole number{rule}. Write it without a thousands separator")
         return round(value) if is_whole else value

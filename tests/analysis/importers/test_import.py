@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from opd.frameworks.reference.adapter import Reference
 from opd.shared.records import Update
 from opd.tools.analysis.case_study import write_case_study
-from opd.tools.analysis.table import read_tables
+from opd.tools.analysis.importers.table import read_tables
 from support.commands import SAMPLES, case_study, needs_samples
 from support.evidence import cluster_run
 

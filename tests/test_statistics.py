@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opd.tools.evaluation.statistics import interval95, paired_difference, pass_at, t975
+from opd.shared.statistics import interval95, paired_difference, pass_at, t975
 
 PROBLEMS, K, TRIALS = 126, 8, 3000
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from opd.tools.analysis.model_size import ModelSize, model_size
+from opd.shared.models.shape import ModelSize, model_size
 from support.commands import SAMPLES, needs_samples
 
 SMALL = {

@@ -4,7 +4,7 @@ import dataclasses
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -15,6 +15,7 @@ from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.loader import validated
 from opd.shared.spec.spec import Spec
+from opd.tools.analysis.schema import Cells
 
 STAGE = "import"
 TABLE = "table"
@@ -32,14 +33,14 @@ class Imported(BaseModel):
     credit: str | None = None
     scores: dict[str, dict[str, float]] = {}
     """avg@k as it was reported, by model and task."""
-    rows: list[dict[str, Any]]
+    rows: list[Cells]
 
     @property
     def updates(self) -> list[Update]:
         return [Update(**{name: row.get(name) for name in _RECORDED}) for row in self.rows]  # type: ignore[arg-type]
 
     @property
-    def further_columns(self) -> list[dict[str, Any]]:
+    def further_columns(self) -> list[Cells]:
         return [{name: value for name, value in row.items() if name not in _RECORDED} for row in self.rows]
 
 

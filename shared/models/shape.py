@@ -1,4 +1,4 @@
-"""What one token costs a model, from its `config.json`."""
+"""A model's shape from its `config.json`, and what one token costs it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def _layer_types(config: Config) -> list[str]:
 
 def _attention(config: Config, head: int) -> int:
     heads = config["num_attention_heads"]
-    gates = heads * (config["model_type"] in _GATED_QUERY and config.get("attn_output_gate", True))
+    gates = heads if config["model_type"] in _GATED_QUERY and config.get("attn_output_gate", True) else 0
     return int(config["hidden_size"] * head * (2 * heads + gates + 2 * (config.get("num_key_value_heads") or heads)))
 
 
@@ -61,8 +61,15 @@ def _feed_forward(config: Config, layer: int) -> int:
     return int(config["hidden_size"] * (3 * (routed + shared) + experts + bool(shared)))
 
 
+def language_model(whole: Config) -> Config:
+    """The text model's settings as one flat mapping, wherever the version of transformers that saved them put each."""
+    text = whole.get("text_config") or whole
+    tied = {key: whole[key] for key in ("tie_word_embeddings",) if key in whole}
+    return {**text, **(text.get("rope_parameters") or text.get("rope_scaling") or {}), **tied}
+
+
 def model_size(whole: Config) -> ModelSize | None:
-    config = whole.get("text_config") or whole
+    config = language_model(whole)
     if config.get("model_type") not in KNOWN_TYPES:
         return None
     try:

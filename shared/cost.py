@@ -1,0 +1,34 @@
+"""Money: which hardware a GPU's name stands for, time x price, and what a run has spent."""
+
+import re
+import time
+
+from opd.shared.attempts import Attempt
+from opd.shared.run_folder import RunFolder
+from opd.shared.spec.spec import Spec
+
+
+def is_gpu(reported: str, name: str) -> bool:
+    """Whether a driver's name for a GPU is the site's `name`. A GB200 is no B200, and an H100 PCIe no H100."""
+    found, wanted = (set(re.findall(r"[a-z0-9]+", text.lower())) for text in (reported, name))
+    return wanted - {"sxm", "hgx"} <= found and found & {"pcie", "nvl"} <= wanted
+
+
+def cost_usd(seconds: float | None, usd_per_hour: float | None) -> float | None:
+    return None if seconds is None or usd_per_hour is None else seconds * usd_per_hour / 3600
+
+
+def usd(spec: Spec, gpus: int, seconds: float) -> float | None:
+    """Of some of the layout's GPUs."""
+    return cost_usd(gpus * seconds, spec.gpu.usd_per_hour if spec.gpu else None)
+
+
+def spent_usd(run: RunFolder, spec: Spec, before: Attempt | None = None, is_running: bool = False) -> float | None:
+    """Every attempt counts, the failed ones too."""
+    attempts = run.attempts()
+    attempts = attempts[: attempts.index(before)] if before else attempts
+    gpu_seconds = 0.0
+    for attempt in attempts:
+        is_live = is_running and attempt == attempts[-1] and attempt.outcome is None
+        gpu_seconds += attempt.start.gpus * ((time.time() if is_live else attempt.last_seen) - attempt.start.started_at)
+    return usd(spec, 1, gpu_seconds)

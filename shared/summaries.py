@@ -1,0 +1,47 @@
+"""The shape of a benchmark's `summary.json`. docs/benchmark.md defines each figure."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+FORMAT_VERSION = 1
+
+
+class TaskSummary(TypedDict, total=False):
+    """Besides these it has `avg@<k>` and each `pass@<j>`. A score that was only reported has nothing else."""
+
+    ci95: list[float] | None
+    complete: bool
+    problems: int
+    scored: int
+    errors: int
+    always: float | None
+    sometimes: float | None
+    never: float | None
+    finished_thinking: float | None
+    truncated: float | None
+    response_tokens: dict[str, float] | None
+    generated_tokens: int | None
+    tokens_per_s: float | None
+    cost_usd: float | None
+    per_problem: dict[str, list[int]]
+
+
+class Summary(TypedDict, total=False):
+    format_version: int
+    name: str
+    complete: bool
+    max_error_share: float
+    settings: dict[str, object]
+    tasks: dict[str, TaskSummary]
+    engines: list[str]
+    startup_s: float
+    generating_s: float
+    tokens_per_s: float | None
+    cost_usd: float | None
+    truths: dict[str, dict[str, str]]
+    """Of saved responses, whose ids are the user's own: a digest of each problem's answer."""
+
+
+def average(scores: Mapping[str, object]) -> tuple[str, Any]:
+    """A task's avg@k, with its name."""
+    return next(((name, value) for name, value in scores.items() if name.startswith("avg@")), ("avg@k", None))

@@ -1,0 +1,1 @@
+"""`opd import`: a run that was measured elsewhere becomes a run folder."""

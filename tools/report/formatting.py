@@ -1,0 +1,84 @@
+"""Numbers as people read them, the same in the terminal and in the reports."""
+
+from collections.abc import Iterator
+
+from opd.shared.summaries import TaskSummary, average
+from opd.tools.analysis.schema import (
+    Bottleneck,
+    CaseStudy,
+    Meta,
+    also_as_dicts,
+)
+
+UNKNOWN = "n/a"
+UNCONTROLLED = "This is not a controlled comparison: a difference need not be the framework's doing."
+
+
+def shown(value: float | None, form: str) -> str:
+    return UNKNOWN if value is None else form.format(value)
+
+
+def usd(value: float | None) -> str:
+    return shown(value, "${:.2g}" if value and 1e-4 <= value < 0.1 else "${:,.2f}")
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 600:
+        return f"{seconds:.3g} s" if seconds >= 0.001 else "0 s"
+    return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:,.1f} h"
+
+
+def amount(dollars: float | None, seconds: float | None) -> str:
+    parts = [say(value) for say, value in ((usd, dollars), (duration, seconds)) if value is not None]
+    return ", ".join(parts) or UNKNOWN
+
+
+def score(scores: TaskSummary | None) -> str:
+    if not scores or (value := average(scores)[1]) is None:
+        return ""
+    interval = " [{:.2f}, {:.2f}]".format(*bounds) if (bounds := scores.get("ci95")) else ""
+    return f"{value:.3f}{interval}{'' if scores.get('complete', True) else ' (incomplete)'}"
+
+
+@also_as_dicts
+def bottleneck(found: Bottleneck) -> str:
+    saving = amount(found.saves_at_most.usd, found.saves_at_most.seconds)
+    return f"Bottleneck: {found.name}. Removing it would save at most {saving}. {' '.join(found.evidence)}"
+
+
+@also_as_dicts
+def answers(study: CaseStudy) -> Iterator[str]:
+    """One run's summary, in sentences. What is unknown is left out, and `meta.notes` says why."""
+    meta, summary = study.meta, study.summary
+    facts = [f"{summary.updates} of {meta.recipe['updates']} updates"]
+    for key, form, say in (
+        ("median_update_s", "median {} each", duration),
+        ("cost_usd", "an estimated {}" if meta.cost_is_estimate else "{}", usd),
+        ("usd_per_update", "{} per update", usd),
+        ("usd_per_million_tokens", "{} per million trained tokens", usd),
+        ("energy_kwh", "{} kWh in the GPUs", "{:.3g}".format),
+    ):
+        if summary[key] is not None:
+            facts.append(form.format(say(summary[key])))
+    yield ", ".join(facts) + "."
+    if summary.trained_token_share is not None:
+        yield f"{summary.trained_token_share:.0%} of the generated tokens were trained on."
+    if summary.filtered_ratio:
+        yield f"{summary.filtered_ratio:.0%} of the finished samples were dropped as stale."
+    for task, target in summary.targets.items():
+        if target.update is None:
+            yield f"{task}: no fully benchmarked checkpoint reached {target.score:.3g}."
+        else:
+            took = amount(target.usd, target.seconds)
+            yield f"{task}: reached {target.score:.3g} by update {target.update} ({took})."
+    if summary.bottleneck:
+        yield bottleneck(summary.bottleneck)
+
+
+@also_as_dicts
+def remarks(meta: Meta) -> Iterator[str]:
+    yield from (f"Warning: {each}" for each in meta.warnings)
+    yield from (f"Missing: {each}" for each in meta.missing)
+    yield from meta.notes

@@ -1,0 +1,100 @@
+"""The Python API for results. Nothing here prints, and bad input raises `BadInput`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opd.shared.errors import BadInput, choose
+from opd.shared.files import user_path
+from opd.shared.run_folder import RunFolder
+from opd.tools.analysis.case_study import Assumptions, analyse, save
+from opd.tools.analysis.comparison import report_of
+from opd.tools.analysis.entries import Member, entries_of
+from opd.tools.analysis.frames import Comparison, Runs, Study
+
+if TYPE_CHECKING:
+    from opd.tools.evaluation.standalone import Results
+
+Prices = Mapping[str, float] | None
+"""$ per GPU-hour by GPU, in place of the site's."""
+Targets = Mapping[str, float] | None
+"""The score whose time and cost are given, by task. The key "" stands for every trained task."""
+
+
+def _members(paths: Sequence[str | Path], prices: Prices, targets: Targets) -> list[Member]:
+    if not all(usd >= 0 for usd in (prices or {}).values()) or not all(0 <= s <= 1 for s in (targets or {}).values()):
+        raise BadInput("A price must be 0 or more, and a target a score from 0 to 1.")
+    folders = [RunFolder.existing(Path(path)) for path in paths]
+    specs = [folder.read_spec() for folder in folders]
+    gpus = {name for spec in specs for name in spec.site.gpus}
+    tasks = {task for spec in specs for task in spec.recipe.tasks}
+    assumed = Assumptions(
+        {choose("GPU", gpu, gpus): usd for gpu, usd in (prices or {}).items()},
+        {choose("task", task, tasks) if task else None: score for task, score in (targets or {}).items()},
+    )
+    return [Member(folder, analyse(folder, assumed)) for folder in folders]
+
+
+def case_study(run: str | Path, *, prices: Prices = None, targets: Targets = None, write: bool = False) -> Study:
+    """One run's numbers, from its records. `write` stores them as RUN/case-study.json and .csv."""
+    (member,) = _members([run], prices, targets)
+    if write:
+        save(member.study, member.run)
+    return Study([member], member.study.meta, member.study.summary)
+
+
+def compare(
+    runs: Sequence[str | Path], *, out: str | Path | None = None, prices: Prices = None, targets: Targets = None
+) -> Comparison:
+    """Runs side by side, with a verdict. `out` is a folder for report.html, .md and .json."""
+    if not runs or isinstance(runs, str):
+        raise BadInput("Give a list of run folders to compare.")
+    members = _members(runs, prices, targets)
+    if out is None:
+        return Comparison(members, report_of(entries_of(members)))
+    from opd.tools.report.comparison import write_report  # matplotlib is slow to load
+
+    if (folder := user_path(Path(out))).is_file():
+        raise BadInput(f"--out {folder} is a file. Give a folder: the report is three files.")
+    return Comparison(members, write_report(members, folder))
+
+
+def runs(folder: str | Path, *, prices: Prices = None, targets: Targets = None) -> Runs:
+    """Every run in a folder, or in a set of runs that lies in it."""
+    root = user_path(Path(folder))
+    found = sorted(spec.parent for depth in ("", "*/", "*/*/") for spec in root.glob(f"{depth}spec.json"))
+    if not found:
+        raise BadInput(f"{root} holds no run. Give the folder that holds the run folders.")
+    return Runs(_members(found, prices, targets))
+
+
+def benchmark(
+    model: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    urls: Sequence[str] = (),
+    responses: str | Path | None = None,
+    against: str | Path | None = None,
+    tasks: Sequence[str] = (),
+    split: str | None = None,
+    samples: int | None = None,
+    seed: int | None = None,
+    engine: str | None = None,
+    gpus: int | None = None,
+    tensor_parallel: int | None = None,
+    gpu_type: str | None = None,
+    slurm: bool = False,
+    recipe: str | None = None,
+    site: str | None = None,
+    settings: Sequence[str] = (),
+) -> "Results":
+    """What `opd benchmark` measures, with its options. Each summary says whether it is `complete`."""
+    from opd.tools.evaluation.request import Request
+    from opd.tools.evaluation.standalone import measure
+    from opd.tools.report.terminal import silenced
+
+    responses, out, against = (None if each is None else user_path(Path(each)) for each in (responses, out, against))
+    source = (None if model is None else str(model), tuple(urls), responses, out, against, tuple(tasks))
+    engines = (engine, gpus, tensor_parallel, gpu_type, slurm)
+    with silenced():
+        return measure(Request(*source, split, samples, seed, *engines, recipe, site, tuple(settings)))
