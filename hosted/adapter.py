@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opd.hosted.checkpoints import STUDENT, Checkpoints
+from opd.hosted.layout import hosted_layout
 from opd.hosted.prices import model_id
 from opd.hosted.service import Context, Service
 from opd.shared.adapter import Adapter, Launch
+from opd.shared.distill.accounting import note_loop
 from opd.shared.distill.journal import Journal
 from opd.shared.errors import BadInput, nearest
+from opd.shared.parity import FIELDS, FRAMEWORK, Ledger
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Deviation, Plan, Setting
+from opd.shared.runtime.plan import Deviation, Plan
 from opd.shared.spec.hosted import HostedTeacher
 from opd.shared.spec.spec import Spec
 
@@ -26,22 +29,28 @@ def _origin(teacher: HostedTeacher) -> str:
     return f"a LoRA trained there by RL to a score of {teacher.rl.target:g}"
 
 
-def _settings(spec: Spec) -> list[Setting]:
+def _map_recipe(ledger: Ledger) -> None:
+    spec = ledger.spec
     recipe, adam, sampling = spec.recipe, spec.recipe.optimizer, spec.recipe.sampling
-    rows = [
-        ("student.model", "base_model", model_id(spec)),
-        ("hosted.lora_rank", "rank", recipe.hosted.lora_rank),
-        ("optimizer.lr", "AdamParams.learning_rate", adam.lr),
-        ("optimizer.betas", "AdamParams.beta1, beta2", list(adam.betas)),
-        ("optimizer.eps", "AdamParams.eps", adam.eps),
-        ("optimizer.weight_decay", "AdamParams.weight_decay", adam.weight_decay),
-        ("optimizer.clip_grad_norm", "AdamParams.grad_clip_norm", adam.clip_grad_norm),
-        ("sampling.temperature", "SamplingParams.temperature", sampling.temperature),
-        ("sampling.top_p", "SamplingParams.top_p", sampling.top_p),
-        ("sampling.top_k", "SamplingParams.top_k", sampling.top_k or -1),
-        ("sampling.response_tokens", "SamplingParams.max_tokens", sampling.response_tokens),
-    ]
-    return [Setting(field=field, key=key, value=value) for field, key, value in rows]
+    note_loop(ledger)
+    ledger.note("student.model", "base_model", model_id(spec))
+    ledger.note(FRAMEWORK, "rank", recipe.hosted.lora_rank)
+    ledger.note("loss", "loss_fn", "importance_sampling")  # the service computes it, so it has not been measured
+    ledger.note("optimizer.lr", "AdamParams.learning_rate", adam.lr)
+    ledger.note("optimizer.betas", "AdamParams.beta1, beta2", list(adam.betas))
+    ledger.note("optimizer.eps", "AdamParams.eps", adam.eps)
+    ledger.note("optimizer.weight_decay", "AdamParams.weight_decay", adam.weight_decay)
+    ledger.note("optimizer.clip_grad_norm", "AdamParams.grad_clip_norm", adam.clip_grad_norm)
+    ledger.deviate("optimizer.master_weights", "The service chooses the precision.")
+    ledger.deviate("tasks", "The shares and the routing are the recipe's, but the teachers are on the service.")
+    ledger.note("sampling.temperature", "SamplingParams.temperature", sampling.temperature)
+    ledger.note("sampling.top_p", "SamplingParams.top_p", sampling.top_p)
+    ledger.note("sampling.top_k", "SamplingParams.top_k", sampling.top_k or -1)
+    ledger.note("sampling.response_tokens", "SamplingParams.max_tokens", sampling.response_tokens)
+    ledger.note("layout.in_flight", "requests at once", spec.layout.in_flight)
+    for field in FIELDS:
+        if field.startswith(("layout.nodes", "layout.trainer.", "layout.policy.", "layout.teacher.")):
+            ledger.unused(field, "The service places and splits the models.")
 
 
 class HostedAdapter(Adapter):
@@ -69,7 +78,7 @@ class HostedAdapter(Adapter):
         yield Deviation(
             field="student",
             reason=f"A LoRA of rank {recipe.hosted.lora_rank} is trained, not all the weights. The service chooses the "
-            "revision, the precision and the hardware.",
+            "revision and the hardware.",
         )
         yield Deviation(
             field="optimizer.lr",
@@ -88,19 +97,16 @@ class HostedAdapter(Adapter):
                 reason=f"{capped}The advantage takes the student's log-probability from the weights that sampled, "
                 "which are an update older than those that train.",
             )
-        if (recipe.sampling.temperature, recipe.sampling.top_p, recipe.sampling.top_k) != (1, 1, None):
-            yield Deviation(
-                field="sampling",
-                reason="The service may report a sample's log-probabilities after temperature and truncation, while "
-                "teacher and trainer use neither, which changes the objective.",
-            )
+        for name, neutral in (("temperature", 1), ("top_p", 1), ("top_k", None)):
+            if getattr(recipe.sampling, name) != neutral:
+                yield Deviation(
+                    field=f"sampling.{name}",
+                    reason="The service may report a sample's log-probabilities after temperature and truncation, "
+                    "while teacher and trainer use neither, which changes the objective.",
+                )
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
-        if spec.layout.hosted is None:
-            raise BadInput(
-                f"{spec.framework} is a hosted service, so it cannot run on layout {spec.layout.name}. "
-                "Use layout serverless, or dedicated with fireworks."
-            )
+        hosted_layout(spec)  # refuses any other
         # A recipe that removes a task still inherits its teacher, so only a likely misspelling is refused.
         for name in spec.recipe.hosted.teachers.keys() - spec.recipe.tasks.keys():
             if (hint := nearest(name, spec.recipe.tasks)).startswith("Did"):
@@ -110,7 +116,9 @@ class HostedAdapter(Adapter):
             if teacher.sft and not teacher.checkpoint and not teacher.sft.traces.is_file():
                 raise BadInput(f"hosted.teachers.{task}.sft.traces: there is no file {teacher.sft.traces}.")
         self.check(spec)
-        return Plan(processes=[], settings=_settings(spec), deviations=list(self.deviations(spec)))
+        ledger = Ledger(spec)
+        _map_recipe(ledger)
+        return Plan(processes=[], settings=ledger.settings, deviations=[*self.deviations(spec), *ledger.deviations])
 
     def updates(self, attempt: Path) -> list[Update]:
         return Journal(attempt).updates()

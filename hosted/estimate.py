@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from opd.hosted.layout import hosted_layout
 from opd.hosted.prices import Rates, Usage, distilling, sampling, training
+from opd.shared.cost import cost_usd
 from opd.shared.spec.hosted import Dedicated
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
@@ -31,7 +33,8 @@ def expected_lengths(recipe: Recipe) -> tuple[int, int]:
 def _work(recipe: Recipe, prompt: int, response: int) -> Iterator[tuple[str, str, Usage]]:
     """Each stage's tokens, when prompts and responses have these lengths."""
     problems = recipe.data.dev_size if recipe.benchmark.split == "dev" else recipe.data.heldout_size
-    per_task, one = problems * recipe.benchmark.samples * recipe.benchmark.enabled, sampling(prompt, response)
+    per_task = problems * recipe.benchmark.samples if recipe.benchmark.enabled else 0
+    one = sampling(prompt, response)
     yield "baseline", f"{per_task * len(recipe.tasks):,} responses", one * per_task * len(recipe.tasks)
     for task in recipe.teachers:
         teacher = recipe.hosted.teacher(task)
@@ -54,13 +57,13 @@ def _work(recipe: Recipe, prompt: int, response: int) -> Iterator[tuple[str, str
 def _by_time(dedicated: Dedicated, rates: Rates) -> Callable[[Usage], float]:
     def usd(used: Usage) -> float:
         seconds = max(used.sample, used.train) / dedicated.expected_tokens_per_s
-        return seconds / 3600 * dedicated.gpus * rates.gpu_hour
+        return cost_usd(seconds, dedicated.gpus * rates.gpu_hour) or 0.0
 
     return usd
 
 
 def estimate(spec: Spec, rates: Rates) -> list[Line]:
-    recipe, dedicated = spec.recipe, spec.layout.hosted.dedicated if spec.layout.hosted else None
+    recipe, dedicated = spec.recipe, hosted_layout(spec).dedicated
     usd = _by_time(dedicated, rates) if dedicated else rates.usd
     longest = _work(recipe, recipe.sampling.prompt_tokens, recipe.sampling.response_tokens)
     return [

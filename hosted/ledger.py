@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from opd.hosted.calls import Stopped
 from opd.hosted.prices import Rates, Usage
 from opd.hosted.resources import Resources
+from opd.shared.cost import cost_usd
 from opd.shared.files import read_json, write_json
 
 _HEADROOM = 0.002
@@ -58,7 +59,7 @@ class Books(BaseModel):
         if listed:
             account, accounts = self.account, self.stages.values()
             seconds = sum(each.seconds * each.gpus for each in listed)
-            usd = sum(each.seconds * each.usd_per_hour for each in listed) / 3600
+            usd = sum(each.usd for each in listed)
             account.gpu_seconds += seconds - sum(each.gpu_seconds for each in accounts)
             account.gpu_usd += usd - sum(each.gpu_usd for each in accounts)
         return sum(each.usd_per_hour for each in listed if each.released_at is None)
@@ -117,7 +118,7 @@ class Ledger:
     def save(self) -> None:
         """Count GPU time up to now, and write the file."""
         with self._changed:
-            self._kept_back_usd = self.books.count_gpu_time(Resources(self.run)) * self.margin_s / 3600
+            self._kept_back_usd = cost_usd(self.margin_s, self.books.count_gpu_time(Resources(self.run))) or 0.0
             self._write()
 
     def require(self, usd: float = 0) -> None:

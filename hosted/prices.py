@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
+from opd.hosted.layout import hosted_layout
 from opd.shared.errors import BadInput, same_name
 from opd.shared.spec import yaml_text
 from opd.shared.spec.fields import Strict
@@ -85,7 +86,7 @@ def model_id(spec: Spec) -> str:
 def _listed(spec: Spec) -> tuple[str, list[str], Prices]:
     """What is priced, by which meters, and its list prices."""
     catalogue, model = _catalogue(spec.framework), model_id(spec)
-    if dedicated := spec.layout.hosted and spec.layout.hosted.dedicated:
+    if dedicated := hosted_layout(spec).dedicated:
         return dedicated.gpu, ["gpu_hour"], catalogue.gpus.get(same_name(dedicated.gpu, catalogue.gpus) or "", Prices())
     listed = next((each.prices for name, each in catalogue.models.items() if (each.id or name) == model), Prices())
     return model, ["prefill", "sample", "train"], listed
@@ -128,5 +129,5 @@ def rates_for(spec: Spec) -> Rates:
 
 
 def usd_per_hour(spec: Spec, rates: Rates) -> float:
-    dedicated = spec.layout.hosted and spec.layout.hosted.dedicated
+    dedicated = hosted_layout(spec).dedicated
     return dedicated.gpus * rates.gpu_hour if dedicated else 0

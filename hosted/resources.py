@@ -9,6 +9,7 @@ from typing import Any, Literal
 from filelock import FileLock
 from pydantic import BaseModel
 
+from opd.shared.cost import cost_usd
 from opd.shared.files import read_json, write_json
 
 
@@ -32,6 +33,10 @@ class Resource(BaseModel):
     @property
     def seconds(self) -> float:
         return max(0.0, (self.released_at or time.time()) - self.billing_since)
+
+    @property
+    def usd(self) -> float:
+        return cost_usd(self.seconds, self.usd_per_hour) or 0.0
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name} ({self.gpus} GPUs, ${self.usd_per_hour:,.2f} an hour)"

@@ -11,6 +11,7 @@ from opd.hosted.checkpoints import STUDENT
 from opd.hosted.service import Row, Scorer, Weights
 from opd.hosted.session import Session
 from opd.hosted.trainee import Trainee, training
+from opd.shared.cost import cost_usd
 from opd.shared.distill.batches import Batches
 from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
@@ -77,8 +78,8 @@ class _Student:
         """The batch's own tokens, and the GPU time since the update before."""
         context, now = self.trainee.session.context, time.time()
         used = sum((prices.distilling(len(r.prompt), len(r.completion.tokens)) for r in rollouts), prices.Usage())
-        hours, self.paid_until = (now - self.paid_until) / 3600, now
-        return context.rates.usd(used) + hours * prices.usd_per_hour(context.spec, context.rates)
+        seconds, self.paid_until = now - self.paid_until, now
+        return context.rates.usd(used) + (cost_usd(seconds, prices.usd_per_hour(context.spec, context.rates)) or 0.0)
 
 
 def _row(rollout: Rollout) -> Row:

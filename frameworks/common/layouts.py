@@ -13,12 +13,12 @@ Obstacle = Callable[[Layout, Recipe], str | None]
 
 
 def _why_not(layout: Layout, recipe: Recipe, obstacle: Obstacle) -> str | None:
-    if layout.is_local:
-        return "It needs a cluster's GPUs."
     try:
-        layout.slots(recipe)
+        slots = layout.slots(recipe)
     except BadInput as error:
         return str(error)
+    if not any(slot.gpus for slot in slots):
+        return "It needs a cluster's GPUs."
     return obstacle(layout, recipe)
 
 

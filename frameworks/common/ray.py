@@ -63,7 +63,8 @@ def ray_cluster(
         gpus = tuple(sorted(gpu for slot in slots if slot.node == node for gpu in slot.gpus))
         roles = {slot.role for slot in slots if slot.node == node}
         start = first + node % _BLOCKS * _BLOCK
-        ports = {name: start + index for index, name in enumerate(_AGENTS + _HEAD_ONLY * (node == 0))}
+        names = _AGENTS + _HEAD_ONLY if node == 0 else _AGENTS
+        ports = {name: start + index for index, name in enumerate(names)}
         head = ["--head", "--include-dashboard=false", f"--temp-dir={launch.scratch / 'ray'}"]
         arguments = [
             *("-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"),

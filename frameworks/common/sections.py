@@ -1,7 +1,7 @@
 """Raw settings for a framework whose config is nested sections."""
 
-from opd.frameworks.common.ledger import Ledger
 from opd.shared.errors import BadInput
+from opd.shared.parity import Ledger
 
 
 def add_site_sections(ledger: Ledger) -> None:

@@ -1,9 +1,10 @@
 """Hooks as files of a plan, and the processes that run them inside the framework's runtime.
 
-`frameworks/NAME/hooks/` is staged as `opd_hooks.NAME.hooks`, so relative imports work in both places, and nothing of
-ours can shadow the framework.
+An owner of hooks is a folder of `frameworks/`, or any installed package. Its `hooks/` is staged as
+`opd_hooks.OWNER.hooks`, so relative imports work in both places, and nothing of ours can shadow the framework.
 """
 
+import importlib.resources
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,12 +27,21 @@ def package_files(source: Path, package: str) -> dict[str, str]:
     return {f"{target}/{path.relative_to(source)}": path.read_text("utf-8") for path in sorted(source.rglob("*.py"))}
 
 
+def _hooks_of(owner: str) -> Path:
+    if (_FRAMEWORKS / owner / "__init__.py").exists():
+        return _FRAMEWORKS / owner / "hooks"
+    theirs = Path(str(importlib.resources.files(owner) / "hooks"))
+    if not theirs.is_dir():
+        raise BadInput(f"The package {owner} has no folder {theirs}. Include its hooks when it is built.")
+    return theirs
+
+
 def hook_files(*owners: str) -> dict[str, str]:
-    """The common hooks, and those of these folders of `frameworks/`."""
+    """The common hooks, and those of these owners."""
     files = {f"{FOLDER}/{PACKAGE}/__init__.py": ""}
     for owner in ("common", *owners):
-        files[f"{FOLDER}/{PACKAGE}/{owner}/__init__.py"] = ""
-        files |= package_files(_FRAMEWORKS / owner / "hooks", f"{PACKAGE}.{owner}.hooks")
+        files[f"{FOLDER}/{PACKAGE}/{owner.replace('.', '/')}/__init__.py"] = ""
+        files |= package_files(_hooks_of(owner), f"{PACKAGE}.{owner}.hooks")
     return files
 
 
@@ -68,10 +78,13 @@ def needs_process(
 ) -> Process:
     """Fails unless the runtime has these modules. Each is `MODULE`, or `MODULE:PACKAGE` with a range such as `>=0.24`.
 
-    Those of `linear_attention` are needed only when the student has such layers.
+    Those of `linear_attention` are needed only when the student has such layers. An `env` that sets no PYTHONPATH
+    leaves the runtime's own in force.
     """
     arguments = [launch.models["base"], json.dumps({"always": always, "linear_attention": linear_attention})]
-    return in_runtime(spec, "needs", ["-m", hook("common", "needs"), *arguments], env=dict(env), is_check=True)
+    module = hook("common", "needs")
+    start = ["-m", module] if "PYTHONPATH" in env else ["-P", f"{launch.folder / FOLDER / module.replace('.', '/')}.py"]
+    return in_runtime(spec, "needs", [*start, *arguments], env=dict(env), is_check=True)
 
 
 def check_files(config: Any, expected: Mapping[str, Any]) -> dict[str, str]:

@@ -9,13 +9,13 @@ import yaml
 
 from opd.frameworks.common import staging
 from opd.frameworks.common.layouts import require_layout
-from opd.frameworks.common.ledger import Ledger, nested
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import ray_cluster
 from opd.frameworks.nemo_rl.places import CONFIG, PROMPTS, ROLES, checkout, converted
 from opd.frameworks.nemo_rl.settings import account
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
+from opd.shared.parity import Ledger, nested
 from opd.shared.runtime.plan import Plan, Process
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import Recipe

@@ -5,11 +5,11 @@ Its own distillation example is no base for ours: that one drops cut responses a
 
 import math
 
-from opd.frameworks.common.ledger import FRAMEWORK, Ledger
 from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.nemo_rl.places import OUTPUT, PROMPTS, checkpoints
 from opd.frameworks.nemo_rl.prompts import agent
 from opd.shared.adapter import Launch
+from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
 from opd.shared.spec.spec import Spec
 
 MEGATRON = "policy.megatron_cfg"
@@ -51,7 +51,7 @@ def _loss(ledger: Ledger) -> None:
     # Upstream sums gradients over micro-batches and ranks in bf16.
     ledger.set("loss", f"{MEGATRON}.distributed_data_parallel_config.grad_reduce_in_fp32", True)
     ledger.expect("loss", "loss_fn.force_on_policy_ratio", False)  # the advantage needs the pass that this would skip
-    ledger.note("loss", "measured gradient error", GRADIENT_ERROR)
+    ledger.note("loss", MEASURED, GRADIENT_ERROR)
 
 
 def _optimizer(ledger: Ledger) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from opd.frameworks.common import staging
 from opd.frameworks.common.layouts import require_layout
-from opd.frameworks.common.ledger import Ledger, nested
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.staging import hook_env, in_runtime
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, Network
@@ -13,6 +12,7 @@ from opd.frameworks.prime_rl.settings import PROGRAMS, TASK_PACKAGE, account
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput, nearest
 from opd.shared.files import PACKAGE
+from opd.shared.parity import Ledger, nested
 from opd.shared.runtime.plan import Plan, Process
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import Recipe

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from opd.frameworks.common.ledger import FRAMEWORK, Ledger
 from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, TRAINER_OUTPUT, Network, state_folder
 from opd.shared.adapter import Launch
+from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
 from opd.shared.spec.spec import Spec
 
 PROGRAMS = ("trainer", "orchestrator", "policy", "teacher")
@@ -69,7 +69,7 @@ def _tasks(ledger: Ledger, launch: Launch, network: Network) -> None:
         f"update off-policy at a rate of 1e-6, and by up to {GRADIENT_ERROR} at 1e-3. "
         "The reverse KL shown is a mean of per-sequence means.",
     )
-    ledger.note("loss", "measured gradient error", GRADIENT_ERROR)
+    ledger.note("loss", MEASURED, GRADIENT_ERROR)
     ledger.expect("loss", "trainer.model.reduce_dtype", "float32")
 
 

@@ -3,41 +3,34 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from opd.frameworks.common import staging
 from opd.frameworks.reference.config import TrainerConfig
+from opd.frameworks.reference.settings import map_layout, map_recipe
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.distill.journal import Journal
 from opd.shared.engines.launch import builtin_server, require_torch, torch_env
 from opd.shared.errors import BadInput
+from opd.shared.parity import Ledger
 from opd.shared.records import Sample, Update
-from opd.shared.runtime.plan import Deviation, Plan, Process, python_module
+from opd.shared.runtime.plan import Plan, Process, python_module
 from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
 
 _CONFIG = "trainer.json"
 _RUNTIME = "reference"
+_NEEDS = ["torch", "transformers", "opd:opd-bench"]
 
 
-def _deviations(spec: Spec) -> Iterator[Deviation]:
-    if spec.recipe.max_policy_lag > 1:
-        yield Deviation(field="max_policy_lag", reason="The lag never exceeds 1, although the recipe would allow more.")
-    if spec.recipe.sampling.temperature != 1:
-        yield Deviation(
-            field="sampling.temperature",
-            reason="Responses are sampled at this temperature but scored at 1, which changes the objective.",
-        )
-    if not spec.layout.is_local:
-        yield Deviation(
-            field="layout", reason="Each role uses one GPU, without parallelism; the others idle and are paid for."
-        )
-
-
-def _in_runtime(process: Process, spec: Spec) -> Process:
+def _in_own_runtime(processes: list[Process], spec: Spec, launch: Launch) -> list[Process]:
     """With `runtimes.reference` in the site, torch need not be installed where `opd` is."""
-    if _RUNTIME not in spec.site.runtimes:
-        return process
-    return process.model_copy(
-        update={"runtime": _RUNTIME, "argv": [spec.site.runtime(_RUNTIME).python, *process.argv[1:]]}
+    needs, python = staging.needs_process(spec, launch, {}, _NEEDS), spec.site.runtime(_RUNTIME).python
+    moved = (
+        each.model_copy(
+            update={"runtime": _RUNTIME, "argv": [python, *each.argv[1:]], "after": [needs.name, *each.after]}
+        )
+        for each in processes
     )
+    return [needs, *moved]
 
 
 class Reference(Adapter):
@@ -99,8 +92,13 @@ class Reference(Adapter):
             after=[server.name for server in servers],
         )
         files = {_CONFIG: config.model_dump_json(indent=2)}
-        processes = [_in_runtime(process, spec) for process in (*servers, training)]
-        return Plan(processes=processes, files=files, deviations=list(_deviations(spec)))
+        processes, ledger = [*servers, training], Ledger(spec)
+        map_recipe(ledger)
+        map_layout(ledger, roles=len(processes))
+        if _RUNTIME in spec.site.runtimes:
+            processes = _in_own_runtime(processes, spec, launch)
+            files |= staging.hook_files()
+        return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
 
     def updates(self, attempt: Path) -> list[Update]:
         return Journal(attempt).updates()

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import yaml
 
 from opd.frameworks.common.layouts import require_layout
-from opd.frameworks.common.ledger import FRAMEWORK, SITE, Ledger
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
 from opd.frameworks.common.samples import recorded_samples
@@ -25,12 +24,13 @@ from opd.frameworks.common.staging import (
 from opd.frameworks.slime_family import logs, settings
 from opd.frameworks.slime_family.checkpoints import Checkpoints
 from opd.frameworks.slime_family.hooks.flags import command_line
-from opd.frameworks.slime_family.model import model_flags
+from opd.frameworks.slime_family.model import Flags, model_flags
 from opd.frameworks.slime_family.placement import gpus_by_node, obstacle, ray_slots
 from opd.frameworks.slime_family.teachers import teacher_servers
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import RunFailed
 from opd.shared.files import read_json
+from opd.shared.parity import FRAMEWORK, SITE, Ledger
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Endpoint, Placement, Plan, Process
@@ -58,7 +58,7 @@ class SlimeFamily(Adapter):
     pin: ClassVar[str]
     export_marker: ClassVar[str]
     """The file that the framework writes last into Hugging Face weights."""
-    own_flags: ClassVar[dict[str, Any]] = {}
+    own_flags: ClassVar[Flags] = {}
     own_needs: ClassVar[tuple[str, ...]] = ()
     megatron_pin: ClassVar[str] = ""
     sglang_pin: ClassVar[str] = ""
@@ -112,8 +112,9 @@ class SlimeFamily(Adapter):
     def _map_site(self, ledger: Ledger) -> None:
         raw, flag = settings.site_flags(ledger.spec), "--train-env-vars"
         ledger.set(FRAMEWORK, flag, _TRAINER_ENV)  # for the trainer's ranks alone: SGLang cannot have it
-        if isinstance(raw.get(flag), dict):
-            ledger.set(SITE, flag, _TRAINER_ENV | raw.pop(flag))
+        if isinstance(theirs := raw.get(flag), dict):
+            ledger.set(SITE, flag, {**_TRAINER_ENV, **theirs})
+            del raw[flag]
         ledger.add_site_settings(raw)
 
     def _checks(self, spec: Spec, launch: Launch) -> list[Process]:

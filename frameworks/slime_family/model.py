@@ -1,10 +1,14 @@
 """Megatron takes a model's shape as flags. These derive them from the student's `config.json`."""
 
 from pathlib import Path
-from typing import Any
 
-from opd.frameworks.common.ledger import Ledger
+from pydantic import JsonValue
+
 from opd.shared.files import read_json
+from opd.shared.models.shape import Config, language_model
+from opd.shared.parity import Ledger
+
+Flags = dict[str, JsonValue]
 
 _QWEN_35B_A3B = {
     "model_type": "qwen3_5_moe",
@@ -28,7 +32,7 @@ _KNOWN = {"Qwen/Qwen3.5-35B-A3B": _QWEN_35B_A3B, "Qwen/Qwen3.6-35B-A3B": _QWEN_3
 _TYPES = ("qwen3", "qwen3_moe", "qwen3_5_moe")
 
 
-def _config(ledger: Ledger, folder: str) -> dict[str, Any]:
+def _config(ledger: Ledger, folder: str) -> Config:
     path, name = Path(folder) / "config.json", ledger.spec.recipe.student.model
     if not path.is_file():
         if name not in _KNOWN:
@@ -39,10 +43,9 @@ def _config(ledger: Ledger, folder: str) -> dict[str, Any]:
     if not isinstance(whole, dict) or whole.get("model_type") not in _TYPES:
         mend = f"Use a model of type {', '.join(_TYPES)}, or another framework."
         ledger.refuse("student.model", f"{path} is not of a model type that this adapter can describe. {mend}")
-    text = whole.get("text_config") or whole
-    rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
+    text = language_model(whole)
     unusual = {
-        "scaled RoPE": rope.get("rope_type", rope.get("type", "default")) != "default",
+        "scaled RoPE": text.get("rope_type", text.get("type", "default")) != "default",
         "quantized weights": whole.get("quantization_config"),
         "sliding-window attention": text.get("use_sliding_window"),
         "attention biases": text.get("attention_bias"),
@@ -51,10 +54,10 @@ def _config(ledger: Ledger, folder: str) -> dict[str, Any]:
     }
     for feature in (feature for feature, present in unusual.items() if present):
         ledger.refuse("student.model", f"{path} has {feature}, which this adapter cannot describe. Use another model.")
-    return {**text, **rope, **{key: whole[key] for key in ("model_type", "tie_word_embeddings") if key in whole}}
+    return {**text, "model_type": whole["model_type"]}
 
 
-def _transformer(config: dict[str, Any]) -> dict[str, Any]:
+def _transformer(config: Config) -> Flags:
     return {
         "--num-layers": config["num_hidden_layers"],
         "--hidden-size": config["hidden_size"],
@@ -76,7 +79,7 @@ def _transformer(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _experts(config: dict[str, Any]) -> dict[str, Any]:
+def _experts(config: Config) -> Flags:
     return {
         "--num-experts": config.get("num_local_experts") or config["num_experts"],
         "--moe-router-topk": config["num_experts_per_tok"],
@@ -92,8 +95,8 @@ def _experts(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _hybrid(config: dict[str, Any], framework: str) -> dict[str, Any]:
-    flags = {
+def _hybrid(config: Config, framework: str) -> Flags:
+    flags: Flags = {
         "--spec": [f"{framework}_plugins.models.qwen3_5", "get_qwen3_5_spec"],
         "--moe-shared-expert-intermediate-size": config["shared_expert_intermediate_size"],
         "--moe-shared-expert-gate": True,
@@ -105,7 +108,12 @@ def _hybrid(config: dict[str, Any], framework: str) -> dict[str, Any]:
     return flags | {"--mtp-num-layers": config.get("mtp_num_hidden_layers") or None}  # for the conversion
 
 
-def model_flags(ledger: Ledger, folder: str) -> dict[str, Any]:
+def expert_count(model: Flags) -> int:
+    experts = model.get("--num-experts")
+    return experts if isinstance(experts, int) else 0
+
+
+def model_flags(ledger: Ledger, folder: str) -> Flags:
     config = _config(ledger, folder)
     try:
         flags = _transformer(config)

@@ -1,10 +1,9 @@
 """The recipe and the layout as flags. Comments give upstream's default where ours differs."""
 
-from typing import Any
-
-from opd.frameworks.common.ledger import FRAMEWORK, Ledger
 from opd.frameworks.common.staging import hook
+from opd.frameworks.slime_family.model import Flags, expert_count
 from opd.frameworks.slime_family.placement import gpus_by_node
+from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
 from opd.shared.spec.spec import Spec
 
 CONTEXT_MARGIN = 8
@@ -14,7 +13,7 @@ GRADIENT_ERRORS = {"miles": 2e-3, "slime": 1e-6}
 """The largest that tests/frameworks/slime_family/test_real_gradients.py finds, rounded up."""
 
 
-def site_flags(spec: Spec) -> dict[str, Any]:
+def site_flags(spec: Spec) -> Flags:
     raw = spec.site.runtime(spec.framework).settings
     return {"--" + key.lstrip("-").replace("_", "-"): value for key, value in raw.items()}
 
@@ -40,7 +39,7 @@ def map_batches(ledger: Ledger) -> None:
     ledger.expect("layout.in_flight", "opd_bench.in_flight", in_flight)
     ledger.set("layout.in_flight", "--sglang-server-concurrency", in_flight)  # per engine, so ours is the only cap
     if in_flight > samples or recipe.max_policy_lag > 1:
-        mend = f" None is dropped at layout.in_flight={samples}." * (recipe.max_policy_lag <= 1)
+        mend = f" None is dropped at layout.in_flight={samples}." if recipe.max_policy_lag <= 1 else ""
         ledger.deviate("max_policy_lag", f"Late samples are dropped, not awaited, which favours short responses.{mend}")
 
 
@@ -67,7 +66,7 @@ def map_loss(ledger: Ledger) -> None:
         reason = "The site's --use-tis caps the importance ratio at --tis-clip, and adds a log-probability pass."
         ledger.deviate("loss", reason)
     else:
-        ledger.note("loss", "measured gradient error", GRADIENT_ERRORS[ledger.spec.framework])
+        ledger.note("loss", MEASURED, GRADIENT_ERRORS[ledger.spec.framework])
     if ledger.spec.framework == "miles":
         reason = "Megatron's fused cross entropy rounds its gradient to bf16: an error of 2e-3 on the fixed batch."
         ledger.deviate("loss", reason)
@@ -130,10 +129,10 @@ def map_sampling(ledger: Ledger) -> None:
     ledger.set("sampling.context_tokens", "--sglang-context-length", sampling.context_tokens + CONTEXT_MARGIN)
 
 
-def _refuse_bad_parallelism(ledger: Ledger, model: dict[str, Any]) -> None:
+def _refuse_bad_parallelism(ledger: Ledger, model: Flags) -> None:
     """The parsers accept most of these, and the run would fail only once its models had loaded."""
     recipe, trainer, gpus = ledger.spec.recipe, ledger.spec.layout.trainer, ledger.spec.role_gpus("trainer")
-    tensor, context, experts = trainer.tensor_parallel, trainer.context_parallel, model.get("--num-experts")
+    tensor, context, experts = trainer.tensor_parallel, trainer.context_parallel, expert_count(model)
     if gpus % (tensor * context):
         reason = f"times context_parallel, it must divide the trainer's {gpus} GPUs."
         ledger.refuse("layout.trainer.tensor_parallel", reason)
@@ -151,7 +150,7 @@ def _refuse_bad_parallelism(ledger: Ledger, model: dict[str, Any]) -> None:
         ledger.refuse("batch_prompts", f"a batch is split between {ranks} data-parallel ranks. Use a multiple of that.")
 
 
-def _map_trainer_hook(ledger: Ledger, model: dict[str, Any]) -> None:
+def _map_trainer_hook(ledger: Ledger, model: Flags) -> None:
     flag = "--custom-megatron-init-path"
     if ledger.spec.framework == "miles":
         ledger.set("checkpoint_every", flag, hook("slime_family", "trainer.mend_optimizer_checkpoints"))
@@ -159,7 +158,7 @@ def _map_trainer_hook(ledger: Ledger, model: dict[str, Any]) -> None:
         ledger.set("loss", flag, hook("slime_family", "trainer.sum_context_gradients"))
 
 
-def map_trainer(ledger: Ledger, model: dict[str, Any]) -> None:
+def map_trainer(ledger: Ledger, model: Flags) -> None:
     _refuse_bad_parallelism(ledger, model)
     layout, trainer = ledger.spec.layout, ledger.spec.layout.trainer
     nodes = gpus_by_node(layout, ledger.spec.recipe, "trainer")
@@ -189,7 +188,7 @@ def map_trainer(ledger: Ledger, model: dict[str, Any]) -> None:
     ledger.set(FRAMEWORK, "--distributed-timeout-minutes", max(10, ledger.spec.site.startup_timeout // 60))
 
 
-def map_policy(ledger: Ledger, model: dict[str, Any]) -> None:
+def map_policy(ledger: Ledger, model: Flags) -> None:
     layout = ledger.spec.layout
     nodes = gpus_by_node(layout, ledger.spec.recipe, "policy")
     ledger.set("layout.nodes", "--rollout-num-gpus", sum(nodes))
@@ -199,7 +198,7 @@ def map_policy(ledger: Ledger, model: dict[str, Any]) -> None:
     ledger.set("layout.policy.memory_fraction", "--sglang-mem-fraction-static", layout.policy.memory_fraction)
     # SGLang would size its cache and its graphs for far more requests than the buffer sends.
     ledger.set(FRAMEWORK, "--sglang-max-running-requests", max(256, layout.in_flight))
-    if experts := model.get("--num-experts"):
+    if experts := expert_count(model):
         # Blackwell's default back end rearranges the experts, which breaks the weight sync.
         ledger.set(FRAMEWORK, "--sglang-moe-runner-backend", "triton")
         if experts % layout.policy.tensor_parallel == 0:  # whole experts on each GPU, as in the published runs

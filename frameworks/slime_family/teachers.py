@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from opd.frameworks.common.ledger import Ledger
 from opd.frameworks.common.staging import in_runtime
 from opd.frameworks.slime_family.hooks.flags import command_line
 from opd.frameworks.slime_family.settings import CONTEXT_MARGIN
 from opd.shared.adapter import Launch
+from opd.shared.parity import Ledger
 from opd.shared.runtime.plan import Process
 
 

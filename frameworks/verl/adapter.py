@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from opd.frameworks.common import staging
 from opd.frameworks.common.layouts import require_layout
-from opd.frameworks.common.ledger import Ledger
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import ray_cluster
 from opd.frameworks.common.samples import recorded_samples
@@ -21,6 +19,7 @@ from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
 from opd.shared.files import read_log
+from opd.shared.parity import Ledger
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Endpoint, Placement, Plan
@@ -44,10 +43,6 @@ def _env(launch: Launch) -> dict[str, str]:
     }
 
 
-def _roles(attempt: Path) -> Iterator[dict[str, Any]]:
-    return read_log(attempt / ROLES)
-
-
 class Verl(Adapter):
     local_ports = 700
     local_recipe = "mini-short"
@@ -55,7 +50,7 @@ class Verl(Adapter):
     def with_defaults(self, spec: Spec) -> Spec:
         runtime = spec.site.runtime("verl")
         says_where = "verl" in spec.site.runtimes and (runtime.image or runtime.environment or runtime == Runtime())
-        if not spec.layout.is_local or says_where or runtime.python != Runtime().python:
+        if not on_cpu.is_here(spec.layout) or says_where or runtime.python != Runtime().python:
             return spec
         ours = runtime.model_copy(update={"environment": on_cpu.default_environment(PIN)})
         site = spec.site.model_copy(update={"runtimes": spec.site.runtimes | {"verl": ours}})
@@ -70,13 +65,15 @@ class Verl(Adapter):
             )
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
-        is_on_cpu, env = on_cpu.has_no_gpu(spec.layout), _env(launch)
+        is_here, env = on_cpu.is_here(spec.layout), _env(launch)
+        is_on_cpu = is_here or spec.layout.device == "cpu"
+        env |= on_cpu.cpu_env() if is_on_cpu else _GPU_ENV
+        if is_here:
+            spec = on_cpu.with_pretend_gpus(spec)
+            env |= on_cpu.LOOPBACK_ENV
         if is_on_cpu:
-            on_cpu.require_layout(spec.layout)
-            env |= on_cpu.cpu_env(spec.layout)
-            spec, launch = on_cpu.with_pretend_gpus(spec, launch)
-        else:
-            env |= _GPU_ENV
+            on_cpu.refuse_offloading(spec.layout)
+            launch = on_cpu.with_pretend_cores(launch)
         require_layout(spec, obstacle)
         recipe, ledger = spec.recipe, Ledger(spec)
         map_recipe(ledger, launch)
@@ -134,9 +131,9 @@ class Verl(Adapter):
     def endpoints(self, attempt: Path) -> list[Endpoint]:
         return [
             Endpoint(name=row["name"], role=row["role"], metrics_url=f"http://{row['host']}:{row['port']}/metrics")
-            for row in _roles(attempt)
+            for row in read_log(attempt / ROLES)
             if row["port"]
         ]
 
     def placements(self, attempt: Path) -> list[Placement]:
-        return [Placement(role=row["role"], host=row["host"], gpus=row["gpus"]) for row in _roles(attempt)]
+        return [Placement(role=row["role"], host=row["host"], gpus=row["gpus"]) for row in read_log(attempt / ROLES)]

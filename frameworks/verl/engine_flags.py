@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from opd.frameworks.common import staging
-from opd.frameworks.common.ledger import nested
 from opd.shared.adapter import Launch
 from opd.shared.engines import flag_check
+from opd.shared.parity import nested
 from opd.shared.runtime.plan import Process
 from opd.shared.spec.spec import Spec
 
@@ -47,9 +47,9 @@ def engine_checks(spec: Spec, launch: Launch, passed: Mapping[str, Any], after: 
     teachers = [each["inference"] for each in config["distillation"]["teacher_models"].values()]
     distinct = dict.fromkeys(tuple(_flags(each)) for each in (config["actor_rollout_ref"]["rollout"], *teachers))
     command = [launch.folder / _SCRIPT, "vllm", "serve", launch.models["base"]]
-    fields: dict[str, Any] = {"env": {flag_check.RUNTIME: "verl"}, "after": [after], "is_check": True}
+    env = {flag_check.RUNTIME: "verl"}
     return [
-        staging.in_runtime(spec, f"vllm-flags-{number}", [*command, *flags], **fields)
+        staging.in_runtime(spec, f"vllm-flags-{number}", [*command, *flags], env=env, after=[after], is_check=True)
         for number, flags in enumerate(distinct)
     ]
 

@@ -1,8 +1,8 @@
 """The loss as verl's keys, and the raw settings under which verl would crash or train a wrong gradient."""
 
-from opd.frameworks.common.ledger import MEASURED, Ledger
 from opd.frameworks.common.staging import hook
 from opd.shared.errors import BadInput
+from opd.shared.parity import MEASURED, Ledger
 
 GRADIENT_ERROR = 1e-6
 """The most that the tests allow between verl's gradient and the reference's, on-policy and off."""

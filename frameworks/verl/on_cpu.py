@@ -5,10 +5,10 @@ import shlex
 from pathlib import Path
 
 from opd.frameworks.common import staging
-from opd.frameworks.common.ledger import FRAMEWORK, Ledger
 from opd.frameworks.verl.hooks.cpu.forks import SOCKET
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
+from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.runtime.plan import Process
 from opd.shared.spec.layout import Layout, Node
 from opd.shared.spec.site import Site
@@ -16,10 +16,13 @@ from opd.shared.spec.spec import Spec
 
 _FORKS = staging.hook("verl", "cpu.forks")
 _RAY_CPUS = 64  # verl reserves a few for each GPU, and would wait for ever for more than a small machine has
+LOOPBACK_ENV = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+"""Ray would else swap loopback for the machine's public address."""
 
 
-def has_no_gpu(layout: Layout) -> bool:
-    return layout.is_local or layout.device == "cpu"
+def is_here(layout: Layout) -> bool:
+    """On this machine verl always trains on the CPU. On a cluster it does so only when `layout.device` says it."""
+    return layout.is_local and not layout.hosted
 
 
 def default_environment(pin: str) -> Path:
@@ -27,30 +30,29 @@ def default_environment(pin: str) -> Path:
     return Site(name="any").cache / "environments" / f"verl-{pin}"
 
 
-def require_layout(layout: Layout) -> None:
-    if layout.hosted:
-        raise BadInput(f"verl cannot run on {layout.name}, which is a hosted service's.\nUse layout local or h100x3.")
-    if layout.is_local and (layout.device == "cuda" or layout.gpu):
+def with_pretend_gpus(spec: Spec) -> Spec:
+    """Ray places the roles by GPU, so this machine becomes a node that has one for each."""
+    if spec.layout.device == "cuda" or spec.layout.gpu:
         raise BadInput(
-            f"verl on {layout.name} trains on the CPU, since each role would need a GPU of its own. "
+            f"verl on {spec.layout.name} trains on the CPU, since each role would need a GPU of its own. "
             "Leave out layout.device and layout.gpu, or use a cluster's layout."
         )
+    node = Node(trainer_gpus=1, teachers=len(spec.recipe.teachers), policy_engines=1)
+    return spec.model_copy(update={"layout": spec.layout.model_copy(update={"nodes": (node,)})})
+
+
+def with_pretend_cores(launch: Launch) -> Launch:
+    return dataclasses.replace(launch, cores=max(launch.cores, _RAY_CPUS))
+
+
+def refuse_offloading(layout: Layout) -> None:
     if layout.trainer.cpu_optimizer:
         raise BadInput("verl on a CPU has no GPU to offload from. Set layout.trainer.cpu_optimizer to false.")
 
 
-def with_pretend_gpus(spec: Spec, launch: Launch) -> tuple[Spec, Launch]:
-    """Ray places the roles by GPU, so this machine becomes a node that has one for each."""
-    launch = dataclasses.replace(launch, cores=max(launch.cores, _RAY_CPUS))
-    if not spec.layout.is_local:
-        return spec, launch
-    node = Node(trainer_gpus=1, teachers=len(spec.recipe.teachers), policy_engines=1)
-    return spec.model_copy(update={"layout": spec.layout.model_copy(update={"nodes": (node,)})}), launch
-
-
-def cpu_env(layout: Layout) -> dict[str, str]:
+def cpu_env() -> dict[str, str]:
     modules = [staging.hook("verl", f"cpu.{name}") for name in ("device", "engine", "transport")]
-    env = {
+    return {
         "VERL_USE_EXTERNAL_MODULES": ",".join(modules),
         "VERL_PLATFORM": "cpu",
         "VERL_ENGINE_DEVICE": "cuda",  # the key under which the stock FSDP engine is registered
@@ -60,9 +62,6 @@ def cpu_env(layout: Layout) -> dict[str, str]:
         "RAY_worker_register_timeout_seconds": "600",
         "RAY_health_check_failure_threshold": "100",
     }
-    if layout.is_local:  # Ray would else swap loopback for the machine's public address
-        env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
-    return env
 
 
 def map_to_cpu(ledger: Ledger, launch: Launch) -> None:

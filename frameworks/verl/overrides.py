@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from opd.frameworks.common.ledger import Ledger, flattened
 from opd.shared.errors import BadInput
+from opd.shared.parity import Ledger, flattened
 
 _OPEN = re.compile(
     r"(\.task_[\w-]+|_kwargs|\.override_config|\.override_optimizer_config|\.mixed_precision|\.env_vars)\."

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 
-from opd.frameworks.common.ledger import FRAMEWORK, Ledger
 from opd.frameworks.common.staging import hook
 from opd.frameworks.verl.checkpoints import saved_folder, saves_folder
 from opd.frameworks.verl.objective import map_objective
 from opd.shared.adapter import Launch
+from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.spec.layout import Layout, Role
 from opd.shared.spec.recipe import Recipe
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from opd.hosted.adapter import HostedAdapter
+from opd.hosted.layout import hosted_layout
 from opd.hosted.prices import model_id
 from opd.hosted.service import Context, Service
 from opd.shared.errors import BadInput
@@ -25,11 +26,11 @@ class Fireworks(HostedAdapter):
 
     def deviations(self, spec: Spec) -> Iterator[Deviation]:
         yield from super().deviations(spec)
-        if spec.layout.hosted and spec.layout.hosted.dedicated:
-            yield Deviation(field="layout", reason="The teachers score on the trainer's GPUs, between its steps.")
+        if hosted_layout(spec).dedicated:
+            yield Deviation(field="layout.nodes", reason="The teachers score on the trainer's GPUs, between its steps.")
 
     def service(self, spec: Spec) -> Callable[[Context], Service]:
         from opd.hosted.fireworks.dedicated import Dedicated
         from opd.hosted.fireworks.serverless import Serverless
 
-        return Dedicated if spec.layout.hosted and spec.layout.hosted.dedicated else Serverless
+        return Dedicated if hosted_layout(spec).dedicated else Serverless

@@ -15,9 +15,11 @@ from fireworks.training.sdk import FiretitanServiceClient, TrainerJobManager, ty
 from opd.hosted import sdk
 from opd.hosted.fireworks import control, watchdog
 from opd.hosted.fireworks.clients import new_lora, new_sampler
+from opd.hosted.layout import hosted_layout
 from opd.hosted.ledger import read_books
 from opd.hosted.resources import Resource, Resources
 from opd.hosted.service import Context, Ending, Row, Stepped, Weights
+from opd.shared.cost import cost_usd
 from opd.shared.errors import BadInput, OpdError, RunFailed
 from opd.shared.spec.recipe import Optimizer
 
@@ -29,9 +31,9 @@ class Dedicated:
     checkpoint_ttl_s: int | None = None
 
     def __init__(self, context: Context) -> None:
-        assert context.spec.layout.hosted
-        assert context.spec.layout.hosted.dedicated
-        self.context, self.shape, self.site = context, context.spec.layout.hosted.dedicated, context.spec.site
+        shape = hosted_layout(context.spec).dedicated
+        assert shape
+        self.context, self.shape, self.site = context, shape, context.spec.site
         self.listed = Resources(context.run)
         self.id = f"opd-{secrets.token_hex(6)}"  # of both the trainer and the deployment
         self.hang_s = self.site.hosted.stall_timeout + self.site.hosted.shutdown_margin
@@ -48,7 +50,7 @@ class Dedicated:
         resources = self._resources(account)
         self.listed.add(resources)
         # The client stops a whole margin before the budget, and the watchdog a quarter of one.
-        to_release = sum(each.usd_per_hour for each in resources) * self.site.hosted.shutdown_margin / 4 / 3600
+        to_release = cost_usd(self.site.hosted.shutdown_margin / 4, sum(each.usd_per_hour for each in resources)) or 0.0
         self.watchdog = watchdog.start(context.run, self.hang_s, usd_left - to_release)
         threading.Thread(target=self._stop_when_unwatched, args=(self.watchdog,), daemon=True).start()
         context.note_session(self.id)

@@ -62,7 +62,7 @@ def _watch(run: Path, own: list[Resource], hang_s: float, usd: float) -> str:
         if time.monotonic() - alive_at > hang_s:
             return "The client has stopped making progress."
         own = _latest(Resources(run), own)
-        if sum(each.seconds * each.usd_per_hour for each in own) / 3600 >= usd:
+        if sum(each.usd for each in own) >= usd:
             return "The budget is used up."
     return "The client has ended."
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from opd.hosted.adapter import HostedAdapter
+from opd.hosted.layout import hosted_layout
 from opd.hosted.service import Context, Service
 from opd.shared.errors import BadInput
 from opd.shared.spec.spec import Spec
@@ -12,7 +13,7 @@ class Tinker(HostedAdapter):
     sdk_module = "tinker"
 
     def check(self, spec: Spec) -> None:
-        if spec.layout.hosted and spec.layout.hosted.dedicated:
+        if hosted_layout(spec).dedicated:
             raise BadInput(f"Tinker has no dedicated GPUs, so it cannot use {spec.layout.name}. Use layout serverless.")
         for task in spec.recipe.teachers:
             checkpoint = spec.recipe.hosted.teacher(task).checkpoint or ""

@@ -41,13 +41,15 @@ def builtin_server(
     for model, source in models.items():
         argv += ["--model", model, source]
     argv += ["--host", host, "--port", str(port), "--device", device, "--max-model-len", str(context)]
+    if accept_weights:
+        argv.append("--accept-weights")
     url = f"http://{host}:{port}"
     return Process(
         name=name,
         role=role,
         node=node,
         gpus=gpus,
-        argv=argv + ["--accept-weights"] * accept_weights,
+        argv=argv,
         env=torch_env(threads),
         ports=[port],
         service=True,

@@ -28,7 +28,7 @@ class Serving:
         return "vision_config" in read_json(self.folder / "config.json")
 
 
-def _vllm(serving: Serving) -> tuple[list[str], dict[str, Any]]:
+def _vllm(serving: Serving) -> tuple[list[str], dict[str, object]]:
     return ["vllm.entrypoints.cli.main", "serve", str(serving.folder)], {
         "max-model-len": serving.context,
         "tensor-parallel-size": serving.tensor_parallel,
@@ -39,7 +39,7 @@ def _vllm(serving: Serving) -> tuple[list[str], dict[str, Any]]:
     }
 
 
-def _sglang(serving: Serving) -> tuple[list[str], dict[str, Any]]:
+def _sglang(serving: Serving) -> tuple[list[str], dict[str, object]]:
     return ["sglang.launch_server", "--model-path", str(serving.folder)], {
         "context-length": serving.context,
         "tp-size": serving.tensor_parallel,

@@ -85,7 +85,7 @@ _SECRET_SETTING = re.compile(
 _NO_SECRETS = "the site is saved with the run, so export secrets in your shell instead"
 
 
-def without_secrets(settings: dict[str, Any], within: tuple[str, ...] = ()) -> dict[str, Any]:
+def without_secrets(settings: dict[str, object], within: tuple[str, ...] = ()) -> dict[str, object]:
     """Narrower than for variables, since `input-key` and `eos-token` are settings too."""
     for name, value in settings.items():
         if _SECRET_SETTING.search(name) or (name.isupper() and _SECRET.search(name)):

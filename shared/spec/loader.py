@@ -1,7 +1,7 @@
 """Finds config files by name or path, follows `extends`, applies `--set`, and words what is wrong."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,7 +60,7 @@ def _merged(base: Any, over: Any, key: str = "", inheriting: bool = True) -> Any
     }
 
 
-def _layers(kind: str, path: Path, children: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+def _layers(kind: str, path: Path, children: tuple[Path, ...] = ()) -> list[dict[str, object]]:
     """What the file and those that it extends say, the furthest parent first."""
     if path.resolve() in children:
         raise BadInput(f"{path}: extends itself, through {' -> '.join(child.name for child in children)}.")
@@ -75,20 +75,20 @@ def _layers(kind: str, path: Path, children: tuple[Path, ...] = ()) -> list[dict
     return [*_layers(kind, _find(kind, parent, path), (*children, path.resolve())), own]
 
 
-def _stacked(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def _stacked(layers: Iterable[dict[str, object]]) -> dict[str, object]:
     """An empty section changes nothing. A teacher is the one section that null takes away."""
-    stack: dict[str, Any] = {}
+    stack: dict[str, object] = {}
     for layer in layers:
         said = {key: value for key, value in layer.items() if value is not None or not isinstance(stack.get(key), dict)}
         stack = _merged(stack, said)
     return stack
 
 
-def _inherited(kind: str, path: Path) -> dict[str, Any]:
+def _inherited(kind: str, path: Path) -> dict[str, object]:
     return _stacked(_layers(kind, path))
 
 
-def _override(setting: str) -> tuple[str, dict[str, Any]]:
+def _override(setting: str) -> tuple[str, dict[str, object]]:
     """`optimizer.lr=3e-6` as a nested mapping, and the kind of file that it is for."""
     key, equals, text = setting.partition("=")
     parts = key.strip().split(".")
@@ -106,7 +106,7 @@ def _override(setting: str) -> tuple[str, dict[str, Any]]:
     return kind, value
 
 
-def _explain(error: ErrorDetails, given: dict[str, Any], label: str) -> str:
+def _explain(error: ErrorDetails, given: Mapping[str, object], label: str) -> str:
     cause = error.get("ctx", {}).get("error")
     path = [*(part for part in error["loc"] if part != "[key]"), *(cause.path if isinstance(cause, KeyProblem) else ())]
     where = label
@@ -128,16 +128,16 @@ def _explain(error: ErrorDetails, given: dict[str, Any], label: str) -> str:
     return f"{where}: {'.'.join(map(str, path))}: {message}{'' if message.endswith(('.', '?')) else '.'}"
 
 
-def validated(model: type[Model], given: dict[str, Any], label: object) -> Model:
+def validated(model: type[Model], given: Mapping[str, object], label: object) -> Model:
     try:
         return model.model_validate(given)
     except ValidationError as failure:
         raise BadInput("\n".join(_explain(error, given, str(label)) for error in failure.errors()[:10])) from None
 
 
-def _overrides(kind: str, settings: Sequence[str]) -> dict[str, Any]:
+def _overrides(kind: str, settings: Sequence[str]) -> dict[str, object]:
     """All the settings for one kind of file, as one layer: their order then matters only for one key given twice."""
-    layer: dict[str, Any] = {}
+    layer: dict[str, object] = {}
     for target, override in map(_override, settings):
         if target == kind:
             layer = _merged(layer, override, inheriting=False)
@@ -149,14 +149,14 @@ def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
     return validated(Recipe, _merged(_inherited("recipe", path), _overrides("recipe", settings)), path)
 
 
-def _sections(layer: dict[str, Any], path: Path) -> dict[str, dict[str, Any]]:
+def _sections(layer: dict[str, object], path: Path) -> dict[str, dict[str, object]]:
     sections = layer.get(_BY_FRAMEWORK) or {}
     if not isinstance(sections, dict) or not all(isinstance(each, dict | None) for each in sections.values()):
         raise BadInput(f"{path}: {_BY_FRAMEWORK}: write a section for each, such as `NAME: {{in_flight: 256}}`.")
     return {name: section or {} for name, section in sections.items()}
 
 
-def _layer_for(framework: str, layer: dict[str, Any], path: Path) -> dict[str, Any]:
+def _layer_for(framework: str, layer: dict[str, object], path: Path) -> dict[str, object]:
     own = [section for name, section in _sections(layer, path).items() if same_name(name, [framework])]
     return _stacked([{key: value for key, value in layer.items() if key != _BY_FRAMEWORK}, *own])
 

@@ -179,8 +179,10 @@ class Recipe(Strict):
             if self.tasks[name].teacher is None:
                 others = [other for other in self.teachers if other != name]
                 hint = nearest(name, others) if others else ""
-                mend = f"Add `teacher: MODEL`, or `train: false` to benchmark it only. {hint * hint.startswith('Did')}"
-                raise KeyProblem(("tasks", name), f"this task has no teacher. {mend}".strip())
+                mend = "Add `teacher: MODEL`, or `train: false` to benchmark it only."
+                if hint.startswith("Did"):
+                    mend += f" {hint}"
+                raise KeyProblem(("tasks", name), f"this task has no teacher. {mend}")
         if self.batch_prompts % len(trained):
             lower = max(len(trained), self.batch_prompts - self.batch_prompts % len(trained))
             raise KeyProblem(

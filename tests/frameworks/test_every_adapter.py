@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from opd.frameworks.common.ledger import SITE, unaccounted
 from opd.frameworks.common.staging import FOLDER
 from opd.frameworks.registry import CLUSTER_FRAMEWORKS
 from opd.shared.errors import BadInput
+from opd.shared.parity import SITE, unaccounted
 from support.commands import ROOT
 from support.plans import plan_for
 

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from opd.frameworks.common.ledger import FIELDS
 from opd.shared.errors import BadInput
+from opd.shared.parity import FIELDS
 from opd.tools.campaign.parity import show_parity
-from support.plans import spec_for
+from support.plans import plan_for, spec_for
 
 
 def specs(layout, *settings):
@@ -59,3 +59,28 @@ def test_nothing_is_shown_when_all_refuse_and_no_other_folder_is_written_to(tmp_
     (tmp_path / "notes.txt").touch()
     with pytest.raises(BadInput, match="not empty"):
         show_parity(specs("h100x3"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("framework", "layout", "loss"),
+    [
+        ("reference", "local", "same"),
+        ("reference", "h100x3", "same"),
+        ("tinker", "serverless", "not measured"),
+        ("fireworks", "dedicated", "not measured"),
+    ],
+)
+def test_the_reference_and_the_services_account_for_every_field(capsys, framework, layout, loss):
+    show_parity([spec_for(framework, layout, None)], None)
+    out = capsys.readouterr().out
+    assert "unknown" not in out
+    assert cells(out, "loss")[2] == loss
+
+
+def test_the_reference_declares_what_it_ignores_of_a_layout():
+    def deviations(*given):
+        return {each.field for each in plan_for("reference", *given).deviations}
+
+    assert deviations("local", "mini") == set()
+    assert deviations("local", "mini", "layout.in_flight=8") == {"layout.in_flight"}
+    assert deviations("h100x3") >= {"layout.nodes", "layout.trainer.context_parallel", "layout.policy.tensor_parallel"}

@@ -99,7 +99,7 @@ class _Rollouts:
         return self.framework.output(samples=groups, metrics=metrics)
 
 
-def _row(job: Job, sample: Any) -> dict[str, Any]:
+def _row(job: Job, sample: Any) -> dict[str, object]:
     return {
         "task": job.task,
         "problem_id": sample.metadata["problem_id"],

@@ -3,6 +3,6 @@
 from typing import Any
 
 
-def compute_score(solution_str: str, **_: Any) -> dict[str, Any]:
+def compute_score(solution_str: str, **_: Any) -> dict[str, object]:
     """verl has decoded the response for this call, and keeps what is returned with the sample."""
     return {"score": 0.0, "response": solution_str}

@@ -37,11 +37,11 @@ class Api:
                 self._engine, self.loaded = self._load(self.models[name], self.metrics), name
             return self._engine
 
-    def list_models(self) -> dict[str, Any]:
+    def list_models(self) -> dict[str, object]:
         card = {"object": "model", "owned_by": "opd-bench", "max_model_len": self._engine.context}
         return {"object": "list", "data": [{"id": name, "root": root, **card} for name, root in self.models.items()]}
 
-    def completions(self, body: bytes) -> dict[str, Any]:
+    def completions(self, body: bytes) -> dict[str, object]:
         request, began = CompletionRequest.model_validate_json(body), time.perf_counter()
         engine = self.engine(request.model)
         given: Any = request.prompt
@@ -56,7 +56,7 @@ class Api:
             scores, completions = engine.score(prompts, request.seed, _shaping(request))
         else:
             raise ValueError("prompt_logprobs is served only with max_tokens 1.")
-        choices: list[dict[str, Any]] = [{"text": each.text, "logprobs": None} for each in completions]
+        choices: list[dict[str, object]] = [{"text": each.text, "logprobs": None} for each in completions]
         for index, choice in enumerate(choices):
             if request.logprobs is not None:
                 choice["logprobs"] = {"token_logprobs": completions[index].logprobs}
@@ -65,7 +65,7 @@ class Api:
                 choice["prompt_logprobs"] = [None, *({str(token): {"logprob": logprob}} for token, logprob in pairs)]
         return self._reply("text_completion", request, prompts, completions, choices, began)
 
-    def chat(self, body: bytes) -> dict[str, Any]:
+    def chat(self, body: bytes) -> dict[str, object]:
         request, began = ChatRequest.model_validate_json(body), time.perf_counter()
         engine = self.engine(request.model)
         prompts = [
@@ -74,10 +74,12 @@ class Api:
         completions = engine.generate(
             prompts, request.max_tokens, request.seed, _shaping(request), request.skip_special_tokens
         )
-        choices = [{"message": {"role": "assistant", "content": each.text}} for each in completions]
+        choices: list[dict[str, object]] = [
+            {"message": {"role": "assistant", "content": each.text}} for each in completions
+        ]
         return self._reply("chat.completion", request, prompts, completions, choices, began)
 
-    def update_weights(self, body: bytes) -> dict[str, Any]:
+    def update_weights(self, body: bytes) -> dict[str, object]:
         """Not part of vLLM's API: the body is a safetensors file that holds some or all of the parameters."""
         self.engine(None).update_weights(body)
         return {"success": True}
@@ -88,9 +90,9 @@ class Api:
         request: Request,
         prompts: list[list[int]],
         completions: list[Completion],
-        choices: list[dict[str, Any]],
+        choices: list[dict[str, object]],
         began: float,
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         for index, (choice, completion) in enumerate(zip(choices, completions, strict=True)):
             tokens = completion.tokens if request.return_token_ids else None
             choice.update(index=index, finish_reason=completion.status, token_ids=tokens)

@@ -1,6 +1,6 @@
 """The requests that the server accepts. Like vLLM it ignores unknown fields; it refuses those it cannot honour."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, StrictInt
 
@@ -43,4 +43,4 @@ class Message(BaseModel):
 
 class ChatRequest(Request):
     messages: Annotated[list[Message], Field(min_length=1)]
-    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    chat_template_kwargs: dict[str, object] = Field(default_factory=dict)

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from opd.frameworks.common.hooks import check
 from opd.frameworks.common.hooks.samples import record_samples
 from opd.frameworks.common.layouts import require_layout
-from opd.frameworks.common.ledger import FIELDS, HANDLED_BY_CAMPAIGN, Ledger, flattened, nested, unaccounted
 from opd.frameworks.common.prompts import training_prompts
 from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
 from opd.frameworks.common.samples import recorded_samples
 from opd.frameworks.common.staging import check_files, hook_files, version_process
 from opd.shared.distill.batches import Batches
 from opd.shared.errors import BadInput
+from opd.shared.parity import FIELDS, HANDLED_BY_CAMPAIGN, Ledger, flattened, nested, unaccounted
 from opd.shared.records import Sample
 from opd.shared.runtime.plan import Plan
 from support.plans import launch_for, prepared_run, run_process, spec_for

@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import json
 
-from opd.frameworks.common.ledger import flattened
+from opd.shared.parity import flattened
 from support.plans import process
 
 BOTH = ("trainer", "orchestrator")

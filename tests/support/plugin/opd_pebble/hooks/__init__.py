@@ -1,0 +1,1 @@
+"""What runs in the runtime, where neither this package nor opd-bench is installed."""
