@@ -2,7 +2,6 @@
 
 import sys
 from pathlib import Path
-from typing import Any
 
 from opd.frameworks.common.prompts import Prompt, training_prompts
 from opd.frameworks.nemo_rl.places import tokenizer_copy
@@ -18,7 +17,7 @@ def agent(task: str) -> str:
     return f"{task}_agent"
 
 
-def _row(prompt: Prompt, recipe: Recipe) -> dict[str, Any]:
+def _row(prompt: Prompt, recipe: Recipe) -> dict[str, object]:
     problem = prompt.problem
     return {
         "responses_create_params": {"input": prompt.messages},

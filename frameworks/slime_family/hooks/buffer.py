@@ -11,7 +11,7 @@ import heapq
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,21 @@ class Batch:
     """Jobs that were stopped for the same reason."""
 
 
+class Progress(TypedDict):
+    """Of one task: the first position that no job has had, and the earlier ones that no batch has had."""
+
+    next: int
+    owed: list[int]
+
+
 class Buffer:
     """Belongs to one event loop. A prompt whose job is dropped is the next of its task to be tried."""
 
     def __init__(
-        self, limits: Limits, generate: Callable[[Job], Awaitable[Any]], progress: dict[str, Any] | None = None
+        self, limits: Limits, generate: Callable[[Job], Awaitable[Any]], progress: dict[str, Progress] | None = None
     ) -> None:
         self._limits, self._generate = limits, generate
-        saved = {task: (progress or {}).get(task, {"next": 0, "owed": []}) for task in limits.tasks}
+        saved = {task: (progress or {}).get(task, Progress(next=0, owed=[])) for task in limits.tasks}
         self._unused: dict[str, int] = {task: each["next"] for task, each in saved.items()}
         self._again: dict[str, list[int]] = {task: sorted(each["owed"]) for task, each in saved.items()}
         self._running: dict[str, dict[Job, asyncio.Task[None]]] = {task: {} for task in limits.tasks}
@@ -93,7 +100,7 @@ class Buffer:
         """Returns once nothing is being generated."""
         await self._drop(lambda job: True)
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> dict[str, Progress]:
         """What a later buffer needs to go on with exactly the prompts that no batch has had."""
         owed = {task: [job.position for job in (*self._running[task], *self._ready[task])] for task in self._ready}
         return {task: {"next": self._unused[task], "owed": sorted(self._again[task] + owed[task])} for task in owed}

@@ -4,7 +4,6 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import ray
 
@@ -13,13 +12,13 @@ _TRAINER = re.compile(r".*WorkerDict_\d+:\d+")
 _PATIENCE_S = 60
 
 
-def _place(_actor: object) -> dict[str, Any]:
+def _place(_actor: object) -> dict[str, object]:
     """A trainer rank is given its GPU by Ray. A server has none from Ray, and sets the variable itself."""
     gpus = ray.get_gpu_ids() or os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     return {"host": ray.util.get_node_ip_address(), "gpus": [int(gpu) for gpu in gpus]}
 
 
-def roles() -> Iterator[dict[str, Any]]:
+def roles() -> Iterator[dict[str, object]]:
     """Call from within verl's job, whose actors these are."""
     for name in sorted(ray.util.list_named_actors()):
         server = _SERVER.fullmatch(name)
