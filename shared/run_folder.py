@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypedDict, cast
 
 from opd.shared.attempts import Attempt, attempts_in
 from opd.shared.errors import BadInput
@@ -14,6 +14,17 @@ from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import Store
 
 FORMAT_VERSION = 1
+
+
+class Change(TypedDict):
+    at: float
+    after_update: int
+    differences: list[dict[str, object]]
+
+
+class _Stored(TypedDict):
+    spec: dict[str, object]
+    changes: list[Change]
 
 
 def checkpoint_name(update: int) -> str:
@@ -35,22 +46,22 @@ class RunFolder:
     def spec_path(self) -> Path:
         return self.path / "spec.json"
 
-    def _stored(self) -> dict[str, Any]:
+    def _stored(self) -> _Stored:
         stored = read_json(self.spec_path)
         if not isinstance(stored, dict) or not {"format_version", "spec", "changes"} <= stored.keys():
             raise BadInput(f"{self.spec_path} is not the spec of an opd-bench run. Choose another folder.")
         if stored["format_version"] != FORMAT_VERSION:
             raise BadInput(f"{self.spec_path} has format {stored['format_version']}, from a newer opd-bench. Upgrade.")
-        return stored
+        return cast(_Stored, stored)
 
     def read_spec(self) -> Spec:
         return validated(Spec, self._stored()["spec"], self.spec_path)
 
-    def recipe_changes(self) -> list[dict[str, Any]]:
+    def recipe_changes(self) -> list[Change]:
         """The changes that the user allowed after the run had begun."""
         return list(self._stored()["changes"]) if self.spec_path.exists() else []
 
-    def write_spec(self, spec: Spec, changes: list[dict[str, Any]]) -> None:
+    def write_spec(self, spec: Spec, changes: list[Change]) -> None:
         stored = {"format_version": FORMAT_VERSION, "spec": spec.model_dump(mode="json"), "changes": changes}
         write_json(self.spec_path, stored)
 

@@ -1,6 +1,5 @@
 """Finds the first cause of a failure, and not the last error. The rules are `causes.yaml`."""
 
-import codecs
 import functools
 import gzip
 import re
@@ -8,12 +7,12 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from opd.shared.attempts import Attempt
 from opd.shared.errors import BadInput
+from opd.shared.files import as_text
 
 _CHUNK = 4 * 2**20
 _LINE = 2_000
@@ -47,7 +46,7 @@ def _pattern(wording: str) -> re.Pattern[str]:
 
 class _Rules:
     def __init__(self) -> None:
-        rules: dict[str, Any] = yaml.safe_load((Path(__file__).parent / "causes.yaml").read_text("utf-8"))
+        rules = yaml.safe_load((Path(__file__).parent / "causes.yaml").read_text("utf-8"))
         self.advice = {cause: rule["advice"] for cause, rule in rules["causes"].items()}
         self.harmless, self.finished = (
             re.compile("|".join(rules[key]), re.IGNORECASE) for key in ("harmless", "finished")
@@ -79,12 +78,11 @@ def _chunks(path: Path) -> Iterator[bytes]:
     """UTF-8 in pieces that end with a line, where the lines are short enough for that."""
     try:
         with path.open("rb") as raw:
-            magic = raw.peek(2)[:2]
-            file = gzip.GzipFile(fileobj=raw) if magic == b"\x1f\x8b" else raw
-            wide = codecs.getincrementaldecoder("utf-16")("replace") if magic in (b"\xff\xfe", b"\xfe\xff") else None
+            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
+            file = as_text(gzip.GzipFile(fileobj=raw) if is_packed else raw, "replace", newline="")
             carried = b""
-            while data := file.read(_CHUNK):
-                data = carried + (wide.decode(data).encode() if wide else data)
+            while text := file.read(_CHUNK):
+                data = carried + text.encode()
                 end = max(data.rfind(b"\n") + 1, len(data) - _LINE)
                 carried = data[end:]
                 yield data[:end]

@@ -3,7 +3,7 @@
 import time
 
 from opd.shared.attempts import Attempt, Outcome
-from opd.shared.runtime.board import Board
+from opd.shared.runtime.rendezvous import Board
 
 _ANSWER_S = 8
 _TEARDOWN_S = 45

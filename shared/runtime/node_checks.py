@@ -1,7 +1,6 @@
 """What each node of a cluster checks in its first seconds, before anything costly starts."""
 
 import contextlib
-import re
 import resource
 import socket
 import subprocess
@@ -9,11 +8,12 @@ import sys
 from collections.abc import Iterator
 
 from opd.shared.attempts import Attempt, Outcome
+from opd.shared.cost import is_gpu
 from opd.shared.runtime import stacks
 from opd.shared.runtime.allocation import Node
-from opd.shared.runtime.board import Board
 from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.ports import is_free
+from opd.shared.runtime.rendezvous import Board
 
 _PEERS_S = 120
 _LEAST_LIMITS = {
@@ -33,19 +33,13 @@ def _gpu_names() -> list[str] | None:
     return done.stdout.splitlines() if done.returncode == 0 else []
 
 
-def _is_model(name: str, model: str) -> bool:
-    """By whole words and by form: a GB200 has another peak than a B200, and an H100 PCIe than an H100."""
-    found, wanted = (set(re.findall(r"[a-z0-9]+", text.lower())) for text in (name, model))
-    return wanted - {"sxm", "hgx"} <= found and found & {"pcie", "nvl"} <= wanted
-
-
 def gpu_findings(names: list[str] | None, count: int, model: str) -> Iterator[tuple[str | None, str]]:
     """Each finding comes with its cause, where it has one."""
     if names is None:
         yield "driver_mismatch", "it has no nvidia-smi, so no NVIDIA driver"
     elif len(names) < count:
         yield "node_failure", f"nvidia-smi shows {len(names)} GPUs, where the layout has {count}"
-    for name in sorted({name for name in names or () if not _is_model(name, model)}):
+    for name in sorted({name for name in names or () if not is_gpu(name, model)}):
         yield None, f"it has {name}, but the layout's gpu is {model}, so MFU and cost would be wrong"
 
 

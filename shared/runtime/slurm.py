@@ -64,7 +64,7 @@ class Job:
         return self.state in _ENDED
 
 
-def _options(request: Request, site: Slurm) -> dict[str, Any]:
+def _options(request: Request, site: Slurm) -> dict[str, object]:
     chosen = {
         "partition": site.partition if request.gpus else site.cpu_partition or site.partition,
         "account": site.account,
@@ -72,7 +72,7 @@ def _options(request: Request, site: Slurm) -> dict[str, Any]:
         "dependency": request.after and f"afterany:{request.after}",
         "gres": request.gpus and f"{site.gres}:{request.gpus}",
     }
-    options = {"job-name": f"opd-{request.stage}", "nodes": request.nodes, "ntasks-per-node": 1}
+    options: dict[str, object] = {"job-name": f"opd-{request.stage}", "nodes": request.nodes, "ntasks-per-node": 1}
     options |= {"time": math.ceil(request.seconds / 60)} | {key: value for key, value in chosen.items() if value}
     if request.whole_nodes:
         options |= {"exclusive": None, "mem": 0}  # overlapping steps fail unless the job names its memory

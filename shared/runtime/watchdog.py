@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opd.shared.attempts import Outcome
+from opd.shared.cost import cost_usd
 from opd.shared.records import Update
 from opd.shared.spec.fields import clock
 from opd.shared.spec.spec import Spec
@@ -34,7 +35,7 @@ class Watchdog:
 
     def _money(self, now: float, updates: Sequence[Update]) -> Outcome | None:
         site, elapsed = self.spec.site, now - self.started_at
-        per_second = (self.spec.usd_per_hour or 0) / 3600
+        per_second = cost_usd(1, self.spec.usd_per_hour) or 0.0
         spent = self.spent_before_usd + elapsed * per_second
         if site.max_usd is not None and spent + _ENDING_S * per_second >= site.max_usd:
             advice = (
@@ -54,13 +55,14 @@ class Watchdog:
         # A trainer loads its models before its first update. A save, which may be logged with either of the updates
         # around it, moves as many bytes.
         is_slow = last is None or not {last, last + 1}.isdisjoint(self.spec.recipe.checkpoints)
-        limit = site.update_timeout + site.startup_timeout * is_slow
+        limit = site.update_timeout + (site.startup_timeout if is_slow else 0)
         if now - self._progress_at <= limit:
             return None
         missed = f"No update finished{'' if last is None else f' after update {last}'}"
         if last is not None and last >= self.spec.recipe.updates:
             missed = "After the last update, the framework did not exit"
-        return _lost(f"{missed} within update_timeout{' plus startup_timeout' * is_slow} ({clock(limit)}).", "hang")
+        allowed = "update_timeout plus startup_timeout" if is_slow else "update_timeout"
+        return _lost(f"{missed} within {allowed} ({clock(limit)}).", "hang")
 
     def _training(self, updates: Sequence[Update]) -> Outcome | None:
         for update in updates:

@@ -53,6 +53,26 @@ class Slot:
     task: str | None = None
 
 
+@dataclass(frozen=True)
+class Place:
+    """What follows from where a layout runs. Code outside the executors asks for these, and not for the place."""
+
+    executor: str
+    owns_nodes: bool = False
+    """Whether the run has its machines to itself, with all their GPUs and ports."""
+    has_queue: bool = False
+    """Whether stages wait in a queue and outlive the command, so that a fault is worth finding before them."""
+    has_slurm: bool = False
+    shows_hardware: bool = True
+    free_keys: frozenset[str] = frozenset()
+    """Of the layout: those that may change in a run that has begun."""
+
+
+_HERE = Place("local")
+_CLUSTER = Place("slurm", owns_nodes=True, has_queue=True, has_slurm=True)
+_SERVICE = Place("hosted", shows_hardware=False, free_keys=frozenset({"in_flight"}))  # the mend for a rate limit
+
+
 class Layout(Strict):
     name: str
     default_recipe: str = "mopd"
@@ -88,9 +108,26 @@ class Layout(Strict):
         return not self.nodes
 
     @property
+    def place(self) -> Place:
+        if self.hosted:
+            return _SERVICE
+        return _HERE if self.is_local else _CLUSTER
+
+    @property
+    def trainer_gpus(self) -> int:
+        """Those that the trainer has to itself."""
+        return sum(node.trainer_gpus for node in self.nodes)
+
+    @property
     def total_gpus(self) -> int:
         """Every GPU that is paid for, used or not."""
         return int(self.gpu is not None) if self.is_local else len(self.nodes) * self.gpus_per_node
+
+    def role_gpus(self, role: Role, recipe: Recipe) -> int:
+        """On one machine the roles share its one GPU, if it has one."""
+        if self.is_local:
+            return self.total_gpus
+        return sum(len(slot.gpus) for slot in self.slots(recipe) if slot.role == role)
 
     def slots(self, recipe: Recipe) -> list[Slot]:
         """Where each role runs. Spare room for teachers holds further copies of them."""
@@ -100,15 +137,15 @@ class Layout(Strict):
         room = sum(node.teachers for node in self.nodes)
         if room < len(served):
             raise BadInput(
-                f"{self.name} has room for {room} teacher{'s' * (room != 1)}, but recipe {recipe.name} has "
+                f"{self.name} has room for {room} teacher{'' if room == 1 else 's'}, but recipe {recipe.name} has "
                 f"{len(served)} ({', '.join(served)}).\nUse a layout with more teachers, such as h100x3 or h100x4, "
                 "or a recipe with fewer, such as --recipe opd-caesar."
             )
         slots, tasks = [], itertools.cycle(served)
         for number, node in enumerate(self.nodes):
-            wanted: list[tuple[Role, int, str | None]] = [("trainer", node.trainer_gpus, None)] * bool(
-                node.trainer_gpus
-            )
+            wanted: list[tuple[Role, int, str | None]] = []
+            if node.trainer_gpus:
+                wanted.append(("trainer", node.trainer_gpus, None))
             for task in itertools.islice(tasks, node.teachers):
                 wanted += [("teacher", self.teacher.tensor_parallel, task)] * self.teacher.replicas
             wanted += [("policy", self.policy.tensor_parallel, None)] * (node.policy_engines * self.policy.replicas)

@@ -28,10 +28,7 @@ class Spec(Strict):
         return self.gpu.usd_per_hour * self.layout.total_gpus
 
     def role_gpus(self, role: Role) -> int:
-        """How many GPUs the layout gives a role. On one machine the roles share its one GPU, if it has one."""
-        if self.layout.is_local:
-            return self.layout.total_gpus
-        return sum(len(slot.gpus) for slot in self.layout.slots(self.recipe) if slot.role == role)
+        return self.layout.role_gpus(role, self.recipe)
 
 
 @dataclass(frozen=True)

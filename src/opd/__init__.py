@@ -1,9 +1,36 @@
-"""opd-bench: one on-policy distillation recipe on many frameworks, under one set of definitions."""
+"""opd-bench: one on-policy distillation recipe on many frameworks, under one set of definitions.
 
+These names are the Python API. Each loads at its first use, so that `import opd` is quick.
+"""
+
+import importlib
 import sys
+from typing import TYPE_CHECKING
 
 from opd.moved import Finder
 
 __version__ = "0.1.0"
+__all__ = ["BadInput", "RunFailed", "benchmark", "case_study", "compare", "plan", "run", "runs", "status"]
 
 sys.meta_path.insert(0, Finder)
+
+_HOMES = {
+    "opd.shared.errors": ("BadInput", "RunFailed"),
+    "opd.tools.results": ("benchmark", "case_study", "compare", "runs"),
+    "opd.tools.running": ("plan", "run", "status"),
+}
+
+if TYPE_CHECKING:
+    from opd.shared.errors import BadInput, RunFailed
+    from opd.tools.results import benchmark, case_study, compare, runs
+    from opd.tools.running import plan, run, status
+else:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(home), name)
+        raise AttributeError(f"module 'opd' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -3,8 +3,8 @@ import pytest
 from opd.frameworks.verl.adapter import Verl
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.ports import claimed_ports
-from opd.tools.campaign.opening import resolve_all
 from opd.tools.campaign.preview import stand_in_launch
+from opd.tools.campaign.resolve import resolve_all
 
 
 def specs(frameworks, layout="local", recipe=None):

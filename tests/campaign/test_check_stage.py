@@ -13,13 +13,13 @@ from opd.shared.attempts import Start, new_attempt
 from opd.shared.engines import flag_check
 from opd.shared.engines.servers import Serving, engine_server
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.runtime.plan import Plan, Process
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.loader import load_spec
-from opd.tools.campaign import checking
-from opd.tools.campaign.models import Models
-from opd.tools.campaign.opening import resolve_all
+from opd.tools.campaign.checks import check_stage
 from opd.tools.campaign.preview import stand_in_launch
+from opd.tools.campaign.resolve import resolve_all
 
 PLAN = Plan(
     processes=[
@@ -46,7 +46,7 @@ def run(tmp_path, monkeypatch):
 
 def planned(spec, run):
     launch = dataclasses.replace(stand_in_launch(spec, run), models=Models(run).ready(spec.recipe))
-    return checking.plan_of(checking.due(spec, run), spec, launch)
+    return check_stage.plan_of(check_stage.due(spec, run), spec, launch)
 
 
 def test_checks_and_what_they_wait_for_run_on_one_node_without_gpus(run):
@@ -58,23 +58,23 @@ def test_checks_and_what_they_wait_for_run_on_one_node_without_gpus(run):
 
 
 def test_on_one_machine_the_plans_checks_run_only_with_training(run):
-    assert list(checking.due(spec_with(layout="local"), run)) == ["engine"]
+    assert list(check_stage.due(spec_with(layout="local"), run)) == ["engine"]
 
 
 def test_a_check_repeats_only_when_something_has_changed(run, monkeypatch):
     spec, attempt = spec_with(), new_attempt(run.path, Start(stage="check"))
     attempt.write_plan(planned(spec, run))
-    checking.record(attempt, checking.due(spec, run), spec)
-    assert not checking.due(spec_with("site.max_usd=900"), run)
+    check_stage.record(attempt, check_stage.due(spec, run), spec)
+    assert not check_stage.due(spec_with("site.max_usd=900"), run)
     changed = spec_with("site.env.NCCL_DEBUG=INFO")
-    assert list(checking.due(changed, run)) == ["framework", "engine"]
-    assert "engine" in checking.due(spec_with("sampling.context_tokens=40000"), run)
+    assert list(check_stage.due(changed, run)) == ["framework", "engine"]
+    assert "engine" in check_stage.due(spec_with("sampling.context_tokens=40000"), run)
     for update in spec.recipe.checkpoints:
         run.checkpoint(update).mkdir(parents=True)
-    monkeypatch.setattr(checking, "has_work", lambda *args: True)
-    assert list(checking.due(changed, run)) == ["engine"]
-    monkeypatch.setattr(checking, "has_work", lambda *args: False)
-    assert not checking.due(changed, run)
+    monkeypatch.setattr(check_stage, "has_work", lambda *args: True)
+    assert list(check_stage.due(changed, run)) == ["engine"]
+    monkeypatch.setattr(check_stage, "has_work", lambda *args: False)
+    assert not check_stage.due(changed, run)
 
 
 def flags_checked(python, engine, folder, **settings):
@@ -112,7 +112,7 @@ def test_every_framework_is_checked_before_its_smoke_run_and_only_once(tmp_path,
     monkeypatch.setattr(Models, "ready", lambda *args: stand_in_launch(spec, run).models)
     run.write_spec(spec, [])
     launch = dataclasses.replace(stand_in_launch(spec, run), hosts=["127.0.0.1"] * 4)
-    processes = checking.plan_of(["framework"], spec, launch).processes
+    processes = check_stage.plan_of(["framework"], spec, launch).processes
     assert {f"read-{framework}", "version", "check"} <= {each.name for each in processes}
     assert not any(each.service for each in processes)
-    assert checking.due(spec, run) == checking.due(spec, run) != {}
+    assert check_stage.due(spec, run) == check_stage.due(spec, run) != {}

@@ -15,8 +15,9 @@ from opd.shared.runtime.slurm import Request
 from opd.shared.spec.cluster import Slurm
 from opd.shared.spec.loader import builtin_names, load_spec
 from opd.shared.spec.site import Site
-from opd.tools.campaign import assets, opening, preflight, resources
-from opd.tools.campaign import sets as run_sets
+from opd.tools.campaign import assets, resolve, run_sets
+from opd.tools.campaign.checks import preflight
+from opd.tools.campaign.executors import resources
 
 
 def findings(*settings, layout="h100x3"):
@@ -137,7 +138,7 @@ def test_the_probe_names_a_fault(fault):
 
 @pytest.mark.parametrize(("recipe", "is_shared"), [("mopd", True), ("mini", False)])
 def test_seeds_share_the_benchmarks_of_base_and_teachers_unless_they_train_their_own(tmp_path, recipe, is_shared):
-    members = opening.members_of([load_spec("reference", "h100x3", recipe)], 2, tmp_path)
+    members = resolve.members_of([load_spec("reference", "h100x3", recipe)], 2, tmp_path)
     assert [(spec.recipe.seed, run.path.name) for spec, run in members] == [
         (0, "reference-seed0"),
         (1, "reference-seed1"),

@@ -8,7 +8,7 @@ from opd.shared.attempts import Start, new_attempt
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.loader import load_recipe
-from opd.tools.campaign import opening
+from opd.tools.campaign import resolve
 from opd.tools.campaign.assets import check_teachers
 from support.commands import ROOT
 
@@ -65,12 +65,12 @@ def test_bad_input_is_refused_before_anything_is_written(call, tmp_path, args, w
 
 
 def test_a_cluster_run_without_a_site_says_how_to_make_one(call, monkeypatch):
-    monkeypatch.setattr(opening, "default_site", lambda: None)
+    monkeypatch.setattr(resolve, "default_site", lambda: None)
     call("run", "reference", "h100x3").refused("needs a site file", "example.yaml")
 
 
 def test_framework_names_are_forgiving():
-    assert opening.canonical_name("Prime_RL") == "prime-rl"
+    assert resolve.canonical_name("Prime_RL") == "prime-rl"
 
 
 def test_someone_elses_folder_is_left_alone(call, tmp_path):

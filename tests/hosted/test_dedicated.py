@@ -11,8 +11,7 @@ import pytest
 from opd.hosted.fireworks import watchdog
 from opd.hosted.resources import Resource, Resources
 from opd.shared.errors import RunFailed
-from opd.tools.campaign.hosted import cancel_hosted, spent_usd
-from opd.tools.campaign.hosted.control import release_leftovers
+from opd.tools.campaign.executors.hosted.control import cancel_hosted, release_leftovers, spent_usd
 from support.commands import TAG, background, tagged, wait_for
 from support.hosted.server import Fault
 

@@ -95,7 +95,9 @@ class _Analysis:
 
         @as_we_wrote_it()
         def captured(folder: Path) -> tuple[Servers, Hardware]:
-            return Servers(folder, stretch.began), Hardware(folder, spec.layout.total_gpus, not spec.layout.is_local)
+            return Servers(folder, stretch.began), Hardware(
+                folder, spec.layout.total_gpus, spec.layout.place.owns_nodes
+            )
 
         found = self.missing.read(f"The captures of attempt {stretch.name}", lambda: captured(captures))
         servers, hardware = found or captured(Path(os.devnull))
@@ -163,7 +165,7 @@ class _Analysis:
             hosted=is_hosted,
             imported=schema.Source(files=source.files, credit=source.credit) if source else None,
             recipe=spec.recipe.model_dump(mode="json"),
-            recipe_changes=self.run.recipe_changes(),
+            recipe_changes=[dict(change) for change in self.run.recipe_changes()],
             deviations=[each.model_dump() for each in plan.deviations] if plan else [],
             gpu=schema.GpuUsed(name=spec.layout.gpu, **spec.gpu.model_dump()) if spec.gpu else None,
             gpus={"total": spec.layout.total_gpus, **self.columns.gpus},

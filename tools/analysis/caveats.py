@@ -58,7 +58,7 @@ def unfinished(rows: list[Row], history: History, benchmarks: Scores, spec: Spec
 @also_as_dicts
 def unknowns(rows: list[Row], spec: Spec, is_import: bool, has_config: bool) -> Iterator[str]:
     """Each names the setting that would fill the column."""
-    if spec.layout.hosted is not None:
+    if not spec.layout.place.shows_hardware:
         yield "Cost is an estimate from the service's prices, not a bill. Its hardware is unknown, so MFU is null."
         return
     if spec.gpu is None:

@@ -15,12 +15,13 @@ from opd.shared.files import digest, new_folder, remove_partials
 from opd.shared.hub import download
 from opd.shared.models.tokens import load_tokenizer, problem_prompt
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.runtime.child import run_as_child
 from opd.shared.runtime.containers import Container, container_of
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
-from opd.tools.campaign.models import Models, teacher_findings, used_runtimes
+from opd.tools.campaign.models import teacher_findings, used_runtimes
 
 _NOT_FOUND = 127
 
@@ -97,7 +98,7 @@ def check_teachers(recipe: Recipe, folders: dict[str, str]) -> None:
 def check_prompts(run: RunFolder, spec: Spec) -> None:
     """Once the student is here. verl would cut a long prompt, and the others would drop it or fail on the GPUs."""
     recipe, base = spec.recipe, Models(run).ready(spec.recipe).get("base")
-    if spec.layout.is_local or base is None or not any(Path(base).glob("tokenizer*")):
+    if not spec.layout.place.has_queue or base is None or not any(Path(base).glob("tokenizer*")):
         return
     tokenizer, system = load_tokenizer(base), system_prompt(recipe.data)
     problems = [problem for task in recipe.teachers for problem in run.data.read(task, "train")]
@@ -119,9 +120,8 @@ def prepare(run: RunFolder) -> None:
             folder = Path(source)
         else:
             # A run that fetches a model again must get the weights that it began with, wherever `main` is now.
-            known = models.entries().get(name, {})
-            is_known = (known.get("source"), known.get("revision")) == (source, revision)
-            folder = download(source, known["commit"] if is_known else revision)
+            known = models.entry(name, source, revision)
+            folder = download(source, known["commit"] if known else revision)
             commit = folder.name
         if name != "base":
             base = models.ready(spec.recipe)["base"]

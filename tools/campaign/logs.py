@@ -44,7 +44,7 @@ def show_logs(run: RunFolder, process: str | None, number: int | None, lines: in
         print(f"==> {path} <==\n{log_tail(path, lines)}\n")
     while follow and attempt:
         follow = attempt.outcome is None
-        time.sleep(follow)
+        time.sleep(1 if follow else 0)
         for name, path in _logs(run, attempt).items():
             with path.open("rb") as log:
                 log.seek(read.get(path, 0))

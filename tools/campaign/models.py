@@ -1,11 +1,9 @@
-"""`models.json`: where the run's base and teachers are, and what they were made from."""
+"""The runtimes that a run uses, and what can be wrong with its teachers."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from opd.shared.files import read_json, write_json
-from opd.shared.run_folder import RunFolder
+from opd.shared.files import read_json
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
@@ -14,31 +12,6 @@ from opd.shared.weights import same_weights
 IS_THE_STUDENT = (
     "is the student itself, so it has nothing to teach. For a control experiment, set check_teachers: false."
 )
-
-
-class Models:
-    def __init__(self, run: RunFolder) -> None:
-        self.run, self.path = run, run.path / "models.json"
-
-    def entries(self) -> dict[str, dict[str, Any]]:
-        return dict(read_json(self.path)["models"]) if self.path.exists() else {}
-
-    def ready(self, recipe: Recipe) -> dict[str, str]:
-        """The folder of each of the recipe's models that is there."""
-        entries, found = self.entries(), {}
-        for name, (source, revision) in recipe.models.items():
-            entry = entries.get(name)
-            if entry and (entry["source"], entry["revision"]) == (source, revision):
-                folder = self.run.path / entry["path"]
-                if (folder / "config.json").exists():
-                    # A container would see a link to a snapshot as a folder, from which its own links lead nowhere.
-                    found[name] = str(folder.resolve() if folder.is_symlink() else folder)
-        return found
-
-    def add(self, name: str, source: str, revision: str | None, folder: Path, commit: str | None = None) -> None:
-        path = folder.relative_to(self.run.path) if folder.is_relative_to(self.run.path) else folder
-        entry = {"source": source, "revision": revision, "commit": commit, "path": str(path)}
-        write_json(self.path, {"format_version": 1, "models": self.entries() | {name: entry}})
 
 
 def used_runtimes(spec: Spec) -> dict[str, Runtime]:

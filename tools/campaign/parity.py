@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from opd.frameworks.common.ledger import FIELDS, FRAMEWORK, MEASURED, SITE, TOPICS
 from opd.shared.attempts import write_plan
@@ -72,7 +71,7 @@ def _folder(out: Path) -> Path:
 
 
 def _write(folder: Path, spec: Spec, plans: dict[str, Plan], refusals: dict[str, str]) -> None:
-    frameworks: dict[str, Any] = {name: {"refused": reason} for name, reason in refusals.items()}
+    frameworks: dict[str, object] = {name: {"refused": reason} for name, reason in refusals.items()}
     frameworks |= {
         name: plan.model_dump(mode="json", include={"settings", "deviations"}) for name, plan in plans.items()
     }
@@ -83,10 +82,10 @@ def _write(folder: Path, spec: Spec, plans: dict[str, Plan], refusals: dict[str,
     say(f"Table: {folder / _FILE}. Plans: {folder / 'FRAMEWORK' / 'plan'}")
 
 
-def show_parity(specs: Sequence[Spec], out: Path | None) -> None:
+def show_parity(specs: Sequence[Spec], out: Path | None) -> tuple[dict[str, Plan], dict[str, str]]:
     """`specs` differ in their framework alone, and in the layout's values for it.
 
-    With `out`, the table and each plan are written there.
+    With `out`, the table and each plan are written there. Returns the plans and the refusals, by framework.
     """
     folder = _folder(out) if out else None
     plans, refusals = {}, {}
@@ -103,3 +102,4 @@ def show_parity(specs: Sequence[Spec], out: Path | None) -> None:
         say(f"Refused: {reason}")
     if folder:
         _write(folder, specs[0], plans, refusals)
+    return plans, refusals

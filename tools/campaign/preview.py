@@ -13,7 +13,7 @@ CLUSTER_PORTS = 2_000
 def stand_in_launch(spec: Spec, run: RunFolder) -> Launch:
     hosts = [f"node-{number}" for number in range(len(spec.layout.nodes))] or [HOST]
     models = {name: source for name, (source, _) in spec.recipe.models.items()}
-    count = adapter_for(spec.framework).local_ports if spec.layout.is_local else CLUSTER_PORTS
+    count = CLUSTER_PORTS if spec.layout.place.owns_nodes else adapter_for(spec.framework).local_ports
     ports = range(spec.site.first_port, spec.site.first_port + count)
     return Launch(run, run.path / "plan", models, hosts, ports, cores=16)
 

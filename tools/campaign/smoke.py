@@ -1,7 +1,5 @@
 """`--smoke`: every stage of the full run at its least, with a save and a resume between its two updates."""
 
-from typing import Any
-
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Adapter
 from opd.shared.attempts import Attempt
@@ -29,26 +27,29 @@ def limit_s(site: Site, usual: int) -> int:
     return site.smoke.time_limit or min(usual, site.startup_timeout + _WORK_S)
 
 
-def _recipe(recipe: Recipe, is_hosted: bool) -> Recipe:
-    sampling, benchmark, data = recipe.sampling, recipe.benchmark, recipe.data
-    short: dict[str, Any] = {
-        "name": recipe.name + _SUFFIX,
-        "updates": _UPDATES,
-        "checkpoint_every": PAUSE_AFTER,
-        "sampling": sampling.model_copy(update={"response_tokens": min(sampling.response_tokens, _RESPONSE_TOKENS)}),
-        "benchmark": benchmark.model_copy(update={"samples": min(benchmark.samples, _SAMPLES)}),
-    }
-    if is_hosted:  # a service has no engine of ours to try, and bills each token
-        short["checkpoint_every"] = _UPDATES
-        short["benchmark"] = benchmark.model_copy(update={"enabled": False})
-        short["hosted"] = recipe.hosted.for_smoke(recipe.teachers)
-    elif not recipe.is_miniature:  # its models are trained from its data, and would be again
+def _short(recipe: Recipe, **more: object) -> Recipe:
+    sampling = recipe.sampling
+    sampling = sampling.model_copy(update={"response_tokens": min(sampling.response_tokens, _RESPONSE_TOKENS)})
+    return recipe.model_copy(update={"name": recipe.name + _SUFFIX, "updates": _UPDATES, "sampling": sampling, **more})
+
+
+def with_resume(recipe: Recipe) -> Recipe:
+    benchmark, data = recipe.benchmark, recipe.data
+    if not recipe.is_miniature:  # its models are trained from its data, and would be again
         size = f"{benchmark.split}_size"
-        short["data"] = data.model_copy(update={size: min(getattr(data, size), _PROBLEMS)})
-    return recipe.model_copy(update=short)
+        data = data.model_copy(update={size: min(getattr(data, size), _PROBLEMS)})
+    benchmark = benchmark.model_copy(update={"samples": min(benchmark.samples, _SAMPLES)})
+    return _short(recipe, checkpoint_every=PAUSE_AFTER, benchmark=benchmark, data=data)
 
 
-def _site(spec: Spec) -> Site:
+def for_service(recipe: Recipe) -> Recipe:
+    """A service has no engine of ours to try, and bills each token."""
+    benchmark = recipe.benchmark.model_copy(update={"enabled": False})
+    hosted = recipe.hosted.for_smoke(recipe.teachers)
+    return _short(recipe, checkpoint_every=_UPDATES, benchmark=benchmark, hosted=hosted)
+
+
+def for_queue(spec: Spec) -> Site:
     """Short limits, and one benchmark engine of the full run's size."""
     site = spec.site
     gpus = site.benchmark.gpus or Fleet.of(spec).tensor_parallel
@@ -58,11 +59,6 @@ def _site(spec: Spec) -> Site:
         "benchmark": site.benchmark.model_copy(update={"gpus": gpus}),
     }
     return site.model_copy(update=short)
-
-
-def shortened(spec: Spec) -> Spec:
-    site = spec.site if spec.layout.is_local or spec.layout.hosted else _site(spec)
-    return spec.model_copy(update={"recipe": _recipe(spec.recipe, bool(spec.layout.hosted)), "site": site})
 
 
 def kept_if_begun(spec: Spec, run: RunFolder) -> Spec:

@@ -5,6 +5,7 @@ import traceback
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.attempts import Outcome
+from opd.shared.cost import spent_usd
 from opd.shared.files import log_tail, write_json
 from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
@@ -14,8 +15,7 @@ from opd.shared.runtime.plan import Deviation, Placement
 from opd.shared.runtime.supervisor import Supervisor
 from opd.shared.runtime.watchdog import Watchdog
 from opd.tools.campaign import smoke
-from opd.tools.campaign.spending import spent_usd
-from opd.tools.campaign.versions import version_difference
+from opd.tools.campaign.checks.versions import version_difference
 
 
 class TrainingWatch:
@@ -44,7 +44,8 @@ class TrainingWatch:
         if (began := time.monotonic()) < self.next_read:
             return None
         is_lead = self.supervisor.node == 0
-        for read in [self._read_placements] + [self._read_updates, self._read_endpoints, self._read_versions] * is_lead:
+        of_lead = [self._read_updates, self._read_endpoints, self._read_versions] if is_lead else []
+        for read in (self._read_placements, *of_lead):
             try:
                 read()
             except Exception:  # noqa: BLE001 (a fault in one reader must cost neither the others nor the run)
@@ -63,7 +64,7 @@ class TrainingWatch:
     def _begin(self) -> Outcome | None:
         supervisor, layout = self.supervisor, self.spec.layout
         supervisor.capture.watch_node(supervisor.node, self._gpu_roles)
-        if layout.is_local:
+        if not layout.place.owns_nodes:
             return None
         gpus = (layout.gpus_per_node, str(layout.gpu))
         cpu_will_do = self.adapter.runs_on_cpu and layout.device != "cuda"
@@ -92,11 +93,11 @@ class TrainingWatch:
 
     def _read_versions(self) -> None:
         for name in self.versions.keys() & self.supervisor.reached:
-            self._compare_version(log_tail(self.attempt.log(name), 1).strip(), self.versions.pop(name))
+            self._compare_version(name, log_tail(self.attempt.log(name), 1).strip(), self.versions.pop(name))
 
-    def _compare_version(self, found: str, pin: str) -> None:
+    def _compare_version(self, process: str, found: str, pin: str) -> None:
         """Images float, so another version is a recorded deviation and not a failure."""
-        if (reason := version_difference(self.spec.framework, found, pin)) is None:
+        if (reason := version_difference(self.spec.framework, process, found, pin)) is None:
             return
         print(f"Warning: {reason}")
         plan = self.run.read_plan() or self.supervisor.plan

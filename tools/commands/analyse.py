@@ -111,7 +111,7 @@ def import_(
     from opd.shared.spec.loader import load_spec
     from opd.tools.analysis.case_study import analyse, save
     from opd.tools.analysis.importers import imported, importing
-    from opd.tools.campaign.opening import folder_for
+    from opd.tools.campaign.resolve import folder_for
     from opd.tools.report.summary import print_summary
     from opd.tools.report.terminal import say
 

@@ -24,10 +24,6 @@ Budget = Annotated[
 ]
 
 
-def _settings(settings: list[str] | None, budget: str | None) -> list[str]:
-    return [*(settings or []), *([f"site.max_usd={budget.removeprefix('$')}"] if budget is not None else [])]
-
-
 def run(
     frameworks: Frameworks,
     layout: Layout,
@@ -44,12 +40,22 @@ def run(
     ] = False,
 ) -> None:
     """Check, prepare, train, export, benchmark and report. Run again, it resumes."""
-    from opd.tools.campaign import campaign, opening
+    from opd.tools import running
 
-    specs = opening.resolve_all(
-        frameworks, layout, recipe, site, _settings(settings, budget), needs_site=True, smoke=smoke
+    running.run(
+        frameworks,
+        layout,
+        recipe=recipe,
+        site=site,
+        settings=settings or (),
+        out=out,
+        seeds=seeds,
+        smoke=smoke,
+        budget=budget,
+        detach=detach,
+        allow_recipe_change=allow_recipe_change,
+        verbose=True,
     )
-    campaign.run_members(opening.members_of(specs, seeds, out), allow_recipe_change, detach)
 
 
 def plan(
@@ -63,12 +69,16 @@ def plan(
     budget: Budget = None,
 ) -> None:
     """Write the plan, and print its placement, deviations and cost ceiling. For several frameworks, their parity."""
-    from opd.tools.campaign import opening, parity, planning
+    from opd.tools import running
 
-    specs = opening.resolve_all(
-        frameworks, layout, recipe, site, _settings(settings, budget), needs_site=False, smoke=smoke
+    running.plan(
+        frameworks,
+        layout,
+        recipe=recipe,
+        site=site,
+        settings=settings or (),
+        out=out,
+        smoke=smoke,
+        budget=budget,
+        verbose=True,
     )
-    if len(specs) > 1:
-        parity.show_parity(specs, out)
-    else:
-        planning.write_and_show(specs[0], opening.folder_for(specs[0], out))

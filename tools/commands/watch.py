@@ -17,12 +17,10 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Stage, update, time left and dollars so far. On a terminal it stays live until the run is over."""
-    from opd.tools.campaign import sets
-    from opd.tools.campaign.status import follow, status_of
+    from opd.tools import running
     from opd.tools.report.terminal import console, say
 
-    runs = sets.runs_in(run)
-    found = follow(runs) if console.is_terminal and not (once or as_json) else [status_of(each) for each in runs]
+    found = running.status(run, wait=console.is_terminal and not (once or as_json), verbose=True)
     say(json.dumps([dataclasses.asdict(each) for each in found], indent=2) if as_json else "\n".join(map(str, found)))
 
 

@@ -10,7 +10,7 @@ from opd.shared.runtime import slurm
 from opd.shared.runtime.containers import Container, container_of
 from opd.shared.spec.loader import default_site
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.one_job import run_as_job
+from opd.tools.evaluation.one_job import run_as_job
 from opd.tools.evaluation.request import Request
 from opd.tools.evaluation.serving import Fleet
 

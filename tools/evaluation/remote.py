@@ -1,9 +1,10 @@
 """Servers that are already up."""
 
 import os
-import time
 from collections.abc import Sequence
 from typing import Any
+
+import tenacity
 
 from opd.shared.engines.chat import ChatResponder, model_card
 from opd.shared.engines.client import EngineClient, EngineError
@@ -23,16 +24,19 @@ def server_root(url: str) -> str:
     return str(validated(Teacher, {"url": url if "://" in url else f"http://{url}"}, "--url").url)
 
 
-def _card(client: EngineClient, backoff_s: float, tries: int = _LISTING_TRIES) -> dict[str, Any]:
+def _card(client: EngineClient, backoff_s: float) -> dict[str, Any]:
+    patiently = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, EngineError) and e.status not in (401, 403, 404)),
+        stop=tenacity.stop_after_attempt(_LISTING_TRIES),
+        wait=tenacity.wait_fixed(backoff_s),
+        reraise=True,
+    )
     try:
-        return model_card(client)
+        return patiently(model_card, client)
     except EngineError as error:
         if error.status in (401, 403):
             raise BadInput(f"{error}\nExport a key that it accepts as {KEY_VARIABLE}.") from None
-        if tries == 1 or error.status == 404:
-            raise
-    time.sleep(backoff_s)
-    return _card(client, backoff_s, tries - 1)
+        raise
 
 
 def _identity(card: dict[str, Any]) -> str:

@@ -56,7 +56,7 @@ class Fleet:
             engine = "builtin" if is_small or spec.recipe.is_miniature or spec.framework == "reference" else "vllm"
         usual = 1 if engine == "builtin" else layout.policy.tensor_parallel
         gpus = wanted.gpus or (
-            (wanted.tensor_parallel or layout.total_gpus) if layout.is_local else layout.gpus_per_node
+            layout.gpus_per_node if layout.place.owns_nodes else wanted.tensor_parallel or layout.total_gpus
         )
         size = 1 if engine == "builtin" else wanted.tensor_parallel or min(usual, gpus or 1)
         if gpus % size:

@@ -8,6 +8,7 @@ from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import read_json, write_json
 from opd.shared.hub import download
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.fields import local_path
 from opd.shared.spec.recipe import is_folder, model_source
@@ -15,7 +16,6 @@ from opd.shared.spec.spec import Spec
 from opd.shared.summaries import Summary
 from opd.shared.tasks.problems import Problem, Source, system_prompt
 from opd.shared.tasks.store import splits_of
-from opd.tools.campaign.models import Models
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.fingerprint import fingerprint
 from opd.tools.evaluation.meter import Hardware

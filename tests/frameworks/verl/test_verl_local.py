@@ -15,7 +15,7 @@ from opd.shared.models.loading import load_model
 from opd.shared.models.scoring import response_logprobs
 from opd.shared.models.tokens import load_tokenizer, problem_prompt
 from opd.shared.run_folder import RunFolder
-from opd.tools.campaign.models import Models
+from opd.shared.run_models import Models
 from support.commands import TAG, assert_whole, case_study, sets, tagged
 from support.plans import verl_python
 

@@ -6,10 +6,10 @@ import pytest
 
 from opd.shared.errors import OpdError
 from opd.shared.run_folder import RunFolder
-from opd.tools.analysis.damage import Missing
 from opd.tools.analysis.history import History
-from opd.tools.campaign import opening
-from opd.tools.campaign.hosted import run_hosted
+from opd.tools.analysis.partial_reads import Missing
+from opd.tools.campaign import resolve
+from opd.tools.campaign.executors.hosted.executor import run_hosted
 from support.commands import OPD, Result, sets
 
 TASKS = ("caesar_cipher", "simple_geometry")
@@ -58,11 +58,11 @@ class Hosted:
         options = [each.removeprefix("--set=") for each in self._options((SMALL if small else {}) | settings)]
         self.capsys.readouterr()
         try:
-            spec = opening.resolve(self.service.name, self.layout, "mini", None, options, needs_site=True)
+            spec = resolve.resolve(self.service.name, self.layout, "mini", None, options, needs_site=True)
             with pytest.MonkeyPatch.context() as patch:
                 if small:
-                    patch.setattr("opd.tools.campaign.stages.report", lambda campaign: None)
-                run_hosted(spec, opening.folder_for(spec, self.path), allow_change)
+                    patch.setattr("opd.tools.campaign.stages.reporting.report", lambda campaign: None)
+                run_hosted(spec, resolve.folder_for(spec, self.path), allow_change)
         except OpdError as error:
             return Result(error.exit_status, self.capsys.readouterr().out, str(error))
         return Result(0, *self.capsys.readouterr())

@@ -14,15 +14,16 @@ from opd.shared.errors import RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.allocation import Node, in_layout_order, node_name, own_address, usable_cores
-from opd.shared.runtime.board import Board
 from opd.shared.runtime.child import run_as_child
 from opd.shared.runtime.guard import guarded
 from opd.shared.runtime.local import allocation_for
 from opd.shared.runtime.lock import break_lock, locked
-from opd.tools.campaign import stages
+from opd.shared.runtime.rendezvous import Board
 from opd.tools.campaign.assets import check_teachers
 from opd.tools.campaign.chain import Chain, jobs_folder
 from opd.tools.campaign.snapshot import take_snapshot
+from opd.tools.campaign.stages import STAGES
+from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign
 
 _GATHERING_S = 300
 _RECORDING_S = 70  # NFS may show a node the old file for a minute
@@ -61,7 +62,7 @@ def _check_on_record(run: RunFolder, job_id: str) -> None:
 
 
 @contextlib.contextmanager
-def _campaign(run: RunFolder, job_id: str, restart: int, gpus: int) -> Iterator[stages.Campaign]:
+def _campaign(run: RunFolder, job_id: str, restart: int, gpus: int) -> Iterator[Campaign]:
     _check_on_record(run, job_id)
     spec, job = run.read_spec(), slurm.job(job_id)
     if restart:
@@ -70,10 +71,10 @@ def _campaign(run: RunFolder, job_id: str, restart: int, gpus: int) -> Iterator[
         if restart:
             _account_for_requeue(run, job_id, restart, spec.site.slurm.max_resumes)
         started_at = job.started_at if job else None
-        yield stages.Campaign(spec, run, adapter_for(spec.framework), lock, take_snapshot(run).name, gpus, started_at)
+        yield Campaign(spec, run, adapter_for(spec.framework), lock, take_snapshot(run).name, gpus, started_at)
 
 
-def _open_training(campaign: stages.Campaign, board: Board) -> None:
+def _open_training(campaign: Campaign, board: Board) -> None:
     """The first task binds roles to nodes, now that they are known."""
     spec, count = campaign.spec, len(campaign.spec.layout.nodes)
     attempt = campaign.new_attempt("train", campaign.adapter.resume_point(campaign.run))
@@ -92,7 +93,7 @@ def _open_training(campaign: stages.Campaign, board: Board) -> None:
     board.post("attempt", "path", str(attempt.path))
 
 
-def _train(run: RunFolder, board: Board, task: int, campaign: stages.Campaign | None) -> None:
+def _train(run: RunFolder, board: Board, task: int, campaign: Campaign | None) -> None:
     me = Node(name=node_name(), address=own_address(run.read_spec().site.network_interface), cores=usable_cores())
     board.post("node", task, me.model_dump())
     if campaign:
@@ -101,7 +102,7 @@ def _train(run: RunFolder, board: Board, task: int, campaign: stages.Campaign | 
         raise RunFailed("The job's first node never wrote the plan.")
     attempt = Attempt(Path(board.notes("attempt")["path"]))
     with guarded(
-        attempt, attempt.allocation.nodes.index(me), campaign.lock if campaign else None, stages.SUPERVISOR
+        attempt, attempt.allocation.nodes.index(me), campaign.lock if campaign else None, SUPERVISOR
     ) as running:
         running.supervisor.wait()
     deadline = time.monotonic() + 10
@@ -126,7 +127,7 @@ def run_stage(path: str, stage: str, gpus: int) -> None:
             if stage == "train":
                 _train(run, board, task, campaign)
             elif campaign:
-                stages.STAGES[stage](campaign)
+                STAGES[stage](campaign)
             done_marker(run, job_id).touch()
 
     run_as_child(work)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from pathlib import Path
 
 from opd.hosted.access import access_to
 from opd.hosted.adapter import HostedAdapter
@@ -14,26 +15,30 @@ from opd.hosted.prompts import Prompts, tokenizer_of
 from opd.hosted.service import Context
 from opd.hosted.session import opened
 from opd.hosted.student import lora_identity
+from opd.shared.cost import cost_usd
 from opd.shared.errors import BadInput
 from opd.shared.models.tokens import load_tokenizer
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import locked
+from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import stages
-from opd.tools.campaign.hosted.control import release_leftovers, spent_usd, stopping_gently
-from opd.tools.campaign.hosted.preview import planned, show_deviations, show_estimate
-from opd.tools.campaign.hosted.stages import Stages
-from opd.tools.campaign.models import Models
-from opd.tools.campaign.opening import store_spec
+from opd.tools.campaign import smoke
+from opd.tools.campaign.executors.hosted.control import cancel_hosted, release_leftovers, spent_usd, stopping_gently
+from opd.tools.campaign.executors.hosted.preview import planned, show_deviations, show_estimate, show_hosted_plan
+from opd.tools.campaign.executors.hosted.stages import Stages
+from opd.tools.campaign.executors.local import Local, resumable
 from opd.tools.campaign.snapshot import take_snapshot
+from opd.tools.campaign.stages import fetching, reporting
+from opd.tools.campaign.stages.stage import Campaign
+from opd.tools.campaign.stored_spec import store_spec
 from opd.tools.report.terminal import say
 
 
-def _prompts(campaign: stages.Campaign) -> Prompts:
+def _prompts(campaign: Campaign) -> Prompts:
     recipe = campaign.spec.recipe
     if recipe.is_miniature:
-        stages.assets(campaign)
-        return Prompts(recipe, load_tokenizer(Models(campaign.run).ready(recipe)["base"]))
+        fetching.assets(campaign)
+        return Prompts(recipe, load_tokenizer(campaign.models["base"]))
     return Prompts(recipe, tokenizer_of(recipe.student))
 
 
@@ -46,7 +51,8 @@ def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float)
     say(f"Budget: ${budget_usd:,.2f}, of which ${ledger.spent_usd:,.2f} is spent.")
     if expected > budget_usd:
         say("That is less than the estimate. If it runs out, the run saves its state and stops.")
-    ledger.require(usd_per_hour(spec, rates) * 2 * site.shutdown_margin / 3600)  # GPUs that could only be released
+    # GPUs that could only be released are not started.
+    ledger.require(cost_usd(2 * site.shutdown_margin, usd_per_hour(spec, rates)) or 0.0)
     access = access_to(spec.framework, site)
     calls, note = Calls(access, site.stall_timeout, say), functools.partial(note_session, run.path)
     context = Context(spec, run.path, model_id(spec), access, rates, calls, prompts.tokenizer, note)
@@ -72,9 +78,9 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
         run.write_plan(plan)
         show_deviations(spec, plan)
         say(f"Run folder: {run.path}")
-        campaign = stages.Campaign(spec, run, adapter, lock, take_snapshot(run).name)
-        try:
-            stages.data(campaign)
+        campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
+        with resumable():
+            fetching.data(campaign)
             left = Stages(campaign, plan)
             for teacher in (each for each in left.teachers if each.traces_changed and not allow_change):
                 raise BadInput(
@@ -83,8 +89,28 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
                 )
             if not left.are_done():
                 _work(adapter, left, rates, budget_usd)
-            stages.report(campaign)
-        except KeyboardInterrupt:
-            say("Stopped. The same command resumes.")
-            raise
+            reporting.report(campaign)
         say(f"Spent: an estimated ${spent_usd(run) or 0:,.2f}. `opd billing {run.path}` compares that with the bill.")
+
+
+class Hosted(Local):
+    takes_local_recipe = False
+
+    def for_smoke(self, spec: Spec) -> Spec:
+        return spec.model_copy(update={"recipe": smoke.for_service(spec.recipe)})
+
+    def plan(self, spec: Spec, run: RunFolder) -> Plan:
+        return show_hosted_plan(spec, run)
+
+    def check(self, spec: Spec, run: RunFolder, members: int) -> None:
+        """Its checks need the run's lock and its books, so they are the first part of `run_hosted`."""
+
+    def run_one(self, spec: Spec, run: RunFolder, allow_change: bool) -> None:
+        run_hosted(spec, run, allow_change)
+
+    def spend(self, run: RunFolder, spec: Spec, is_running: bool) -> float | None:
+        return spent_usd(run)
+
+    def cancel(self, runs: list[RunFolder], asked: Path) -> None:
+        for run in runs:
+            cancel_hosted(run)  # it releases what is billing even when the client hangs

@@ -17,13 +17,12 @@ from opd.shared.runtime import ending, slurm
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import checking, jobs, preflight, sets, smoke
-from opd.tools.campaign.assets import lacks_assets
+from opd.tools.campaign import run_sets, smoke
 from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, jobs_folder
-from opd.tools.campaign.exports import unexported
-from opd.tools.campaign.models import Models
-from opd.tools.campaign.resources import STEERING, requests, within_budget
-from opd.tools.evaluation.run_benchmarks import has_work
+from opd.tools.campaign.checks import preflight
+from opd.tools.campaign.executors.resources import STEERING, requests, within_budget
+from opd.tools.campaign.executors.slurm import jobs
+from opd.tools.campaign.stages import STAGES
 
 _CAUSES = {
     "TIMEOUT": "time_limit",
@@ -33,22 +32,6 @@ _CAUSES = {
     "OUT_OF_MEMORY": "host_oom",
 }
 _WORTH_RESUMING = ("time_limit", "preempted", "node_failure")
-
-
-def _has_work(stage: str, spec: Spec, run: RunFolder) -> bool:
-    match stage:
-        case "assets":
-            return lacks_assets(run, spec)
-        case "check":
-            return bool(checking.due(spec, run))
-        case "train":
-            return adapter_for(spec.framework).resume_point(run) < spec.recipe.updates
-        case "export":
-            return bool(unexported(spec, run))
-        case "benchmark":
-            sets.borrow_benchmarks(run, spec)
-            return has_work(run, Models(run).ready(spec.recipe))
-    return True
 
 
 def _close(attempt: Attempt, job: slurm.Job | None, cause: str | None) -> None:
@@ -123,16 +106,15 @@ def _suspects(attempt: Attempt, failure: Diagnosis) -> list[str]:
 def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
     """Look at how the last job ended, and end the chain if it cannot go on."""
     last = chain.jobs[-1]
+    stage = STAGES[last.stage]
     failure, last.is_settled = _settle(run, last), True
     chain.resumes += jobs.restarts(run, last.id)
     if failure is None and last.stage == "train" and smoke.has_paused(spec, run):
         chain.message = "The smoke run has saved, and now resumes from that checkpoint."
         return
-    if failure is None and last.stage == "train" and smoke.is_smoke(spec):
-        chain.message = smoke.untried(spec, run)
-    if failure is None and last.stage == "check":
-        chain.message = "\n".join(checking.warnings(run))
-    if failure is None and last.stage == "train" and _has_work("train", spec, run):
+    if failure is None and (remarks := stage.remarks(spec, run)) is not None:
+        chain.message = remarks
+    if failure is None and last.stage == "train" and stage.has_work(spec, run):
         failure = diagnosis_of("unknown", f"Training exited without a checkpoint of update {spec.recipe.updates}.")
     if failure is None:
         chain.finished_stages.append(last.stage)
@@ -146,16 +128,16 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
         chain.message = f"Resuming after {failure.cause} ({chain.resumes} of {spec.site.slurm.max_resumes})."
     else:
         chain.state, chain.message = "failed", f"The {last.stage} job failed.\n{failure}\n{refusal}".strip()
-        if last.stage == "check":
-            chain.message += f"\n{checking.last_words(run, last.id)}"
+        if stage.last_words:
+            chain.message += f"\n{stage.last_words(run, last.id)}"
 
 
 def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
     left = (each for each in requests(spec, run).values() if each.stage not in chain.finished_stages)
-    wanted = next((each for each in left if _has_work(each.stage, spec, run)), None)
+    wanted = next((each for each in left if STAGES[each.stage].has_work(spec, run)), None)
     if wanted is None:
         chain.state, chain.message = "done", ""
-    elif wanted.stage in ("convert", "train") and (findings := list(preflight.model_findings(spec, run, members=1))):
+    elif STAGES[wanted.stage].rechecks_models and (findings := list(preflight.model_findings(spec, run, members=1))):
         chain.state, chain.message = "failed", "\n".join(findings)  # the hub may have been out of reach at submission
     elif (request := within_budget(wanted, spec, run)) is None:
         chain.state, chain.message = (
@@ -204,11 +186,11 @@ def advance(path: str) -> None:
             chain.state, chain.message = "running" if is_orphaned else "failed", str(error)
         chain.save(run)
     if chain.state != "running":
-        waiting = [each for each in sets.siblings(run) if Chain.of(each).state in ("new", "running")]
+        waiting = [each for each in run_sets.siblings(run) if Chain.of(each).state in ("new", "running")]
         if waiting:
             advance(str(waiting[0].path))
-        elif sets.siblings(run):
-            sets.compare(run.path.parent)
+        elif run_sets.siblings(run):
+            run_sets.compare(run.path.parent)
 
 
 def rearm(run: RunFolder) -> None:

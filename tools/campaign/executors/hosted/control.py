@@ -45,7 +45,7 @@ def stopping_gently(calls: Calls) -> Iterator[None]:
         with contextlib.suppress(OSError):
             os.write(2, b"\nSaving state and stopping. Ctrl-C again stops at once.\n")
 
-    hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # nohup ignores it
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup ignores it
     usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, *hang_up)}
     try:
         yield

@@ -1,22 +1,22 @@
-"""From the command line to a run folder whose stored spec is the one that will run."""
+"""From names and settings to the specs that will run, and their run folders."""
 
 import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from opd.frameworks.registry import CLUSTER_FRAMEWORKS, adapter_for, canonical_name
-from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial, user_path
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import LOCK_FILE
 from opd.shared.spec.loader import CONFIG, builtin_layouts, default_site, layout_frameworks, load_layout, load_spec
-from opd.shared.spec.spec import Difference, Spec, differences
+from opd.shared.spec.spec import Spec, differences
 from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import sources
-from opd.tools.campaign import sets
-from opd.tools.campaign.smoke import kept_if_begun, shortened
+from opd.tools.campaign import run_sets
+from opd.tools.campaign.executors import executor_for
+from opd.tools.campaign.smoke import kept_if_begun
+from opd.tools.campaign.stored_spec import changes
 from opd.tools.report.terminal import say
 
 
@@ -24,7 +24,7 @@ def _local_recipe(frameworks: Sequence[str], layout: str, settings: Sequence[str
     """The recipe that one of these takes in place of `mini`. All of them then take it, to be comparable."""
     for name in map(canonical_name, frameworks):
         loaded = load_layout(layout, settings, name)
-        is_mini_here = loaded.is_local and not loaded.hosted and loaded.default_recipe == "mini"
+        is_mini_here = executor_for(loaded).takes_local_recipe and loaded.default_recipe == "mini"
         if is_mini_here and (recipe := adapter_for(name).local_recipe):
             return recipe
     return None
@@ -36,7 +36,7 @@ def resolve(
     """The spec, checked as far as it can be without a model or a cluster."""
     recipe = recipe or _local_recipe([framework], layout, settings)
     spec = load_spec(canonical_name(framework), layout, recipe, site, settings)
-    if needs_site and not spec.layout.is_local and not (site or default_site()):
+    if needs_site and executor_for(spec.layout).needs_site and not (site or default_site()):
         raise BadInput(
             f"Layout {spec.layout.name} runs on a cluster, so it needs a site file.\n"
             f"Copy {(CONFIG / 'sites' / 'example.yaml').resolve()} and edit it. "
@@ -59,7 +59,7 @@ def resolve(
 
 def as_smoke(spec: Spec) -> Spec:
     """Two short updates, which still take every stage through its paces."""
-    return shortened(spec)
+    return executor_for(spec.layout).for_smoke(spec)
 
 
 def resolve_all(
@@ -105,7 +105,7 @@ def members_of(specs: list[Spec], seeds: int, out: Path | None) -> list[tuple[Sp
         return [_as_started(first, folder_for(first, out))]
     names = "+".join(spec.framework for spec in specs)
     folder = user_path(out or default_folder("set", names, first.layout.name, first.recipe.name))
-    sets.check_folder(folder)
+    run_sets.check_folder(folder)
     members = []
     for seed in range(first.recipe.seed, first.recipe.seed + seeds):
         for spec in specs:
@@ -125,35 +125,3 @@ def folder_for(spec: Spec, out: Path | None) -> RunFolder:
     if others and not run.spec_path.exists():
         raise BadInput(f"{run.path} is not empty and is not a run folder. Choose another --out.")
     return run
-
-
-def changes(before: Spec, after: Spec) -> list[Difference]:
-    """The site may change freely, and a name is only a label."""
-    free = {"name", "default_recipe", *(["in_flight"] if after.layout.hosted else [])}  # the mend for a rate limit
-    unchecked = {"site": True, "recipe": {"name"}, "layout": free}
-    return list(differences(*(spec.model_dump(mode="json", exclude=unchecked) for spec in (before, after))))  # type: ignore[arg-type]
-
-
-def _obstacle(change: Difference, spec: Spec, finished: int) -> str | None:
-    """Why no permission could make this change sound."""
-    if not change.key.startswith("recipe."):
-        return "One run folder holds one framework and one layout."
-    if finished and change.key in ("recipe.student.model", "recipe.student.revision"):
-        return "Its checkpoints come from the earlier student."
-    if change.key == "recipe.updates" and spec.recipe.updates < finished:
-        return f"It already has a checkpoint of update {finished}."
-    return None
-
-
-def store_spec(run: RunFolder, spec: Spec, adapter: Adapter, allow_change: bool) -> None:
-    """A folder that was only planned takes any spec. Once something has run in it, a change needs permission."""
-    finished, recorded = adapter.resume_point(run), run.recipe_changes()
-    found = changes(run.read_spec(), spec) if run.spec_path.exists() and run.attempts() else []
-    if found:
-        listing = f"{run.path} was started with other settings:\n" + "".join(f"  {change}\n" for change in found)
-        for obstacle in filter(None, (_obstacle(change, spec, finished) for change in found)):
-            raise BadInput(f"{listing}{obstacle} Choose another --out.")
-        if not allow_change:
-            raise BadInput(f"{listing}Choose another --out, or go on with --allow-recipe-change, which is recorded.")
-        recorded.append({"at": time.time(), "after_update": finished, "differences": [vars(each) for each in found]})
-    run.write_spec(spec, recorded)

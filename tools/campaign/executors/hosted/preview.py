@@ -11,7 +11,8 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import locked
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.opening import store_spec
+from opd.tools.campaign.executors.planning import say_deviations
+from opd.tools.campaign.stored_spec import store_spec
 from opd.tools.report.terminal import console, say, table
 
 
@@ -27,8 +28,7 @@ def planned(spec: Spec, run: RunFolder) -> tuple[HostedAdapter, Plan]:
 
 def show_deviations(spec: Spec, plan: Plan) -> None:
     say(f"{spec.framework} on {spec.layout.name}, recipe {spec.recipe.name}, model {model_id(spec)}")
-    for deviation in plan.deviations:
-        say(f"Deviation in {deviation.field}: {deviation.reason}")
+    say_deviations(plan)
 
 
 def show_estimate(spec: Spec, rates: Rates) -> float:
@@ -67,7 +67,7 @@ def show_estimate(spec: Spec, rates: Rates) -> float:
     return sum(line.expected_usd for line in lines)
 
 
-def show_hosted_plan(spec: Spec, run: RunFolder) -> None:
+def show_hosted_plan(spec: Spec, run: RunFolder) -> Plan:
     adapter, plan = planned(spec, run)
     with locked(run.path):
         write_plan(run.path / "plan", plan)
@@ -82,3 +82,4 @@ def show_hosted_plan(spec: Spec, run: RunFolder) -> None:
     budget = spec.site.max_usd
     say(f"Budget: ${budget:,.2f}. The run stops before it." if budget else "A run needs a budget: --budget USD.")
     say(f"Plan: {run.path / 'plan' / 'plan.json'}")
+    return plan

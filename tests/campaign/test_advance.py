@@ -11,8 +11,9 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.allocation import Allocation, Node
 from opd.shared.runtime.plan import Plan
-from opd.tools.campaign import preflight, steering
 from opd.tools.campaign.chain import Chain, StageJob
+from opd.tools.campaign.checks import preflight
+from opd.tools.campaign.executors.slurm.advance import advance
 from support.commands import sets
 from support.evidence import add_update
 
@@ -35,7 +36,7 @@ class Queue:
     def end(self, run, state):
         chain = Chain.of(run)
         self.states |= {chain.jobs[-1].id: state, chain.steering_job: "COMPLETED"}
-        steering.advance(str(run.path))
+        advance(str(run.path))
         return Chain.of(run)
 
 

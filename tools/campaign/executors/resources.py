@@ -1,60 +1,24 @@
 """What each stage asks Slurm for, and the most that all of them can cost."""
 
 import dataclasses
-from typing import Any
 
 from opd.frameworks.registry import adapter_for
-from opd.shared.errors import OpdError
+from opd.shared.cost import cost_usd, spent_usd, usd
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.fields import clock
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
-from opd.tools.campaign.preview import conversion, stand_in_launch
-from opd.tools.campaign.spending import spent_usd, usd
-from opd.tools.evaluation.serving import Fleet
+from opd.tools.campaign.stages import STAGES
 
 _SHORTEST_S = 600  # a shorter job on GPUs would be over before its models had loaded
 STEERING = Request("next", seconds=900, cpus=1, memory_gb=2)
 """The small job that follows each stage and submits the next."""
 
 
-def _gpus_of(plan: Plan) -> int:
-    return max((gpu + 1 for process in plan.processes for gpu in process.gpus or ()), default=0)
-
-
-def _export_gpus(spec: Spec, run: RunFolder) -> int | None:
-    """An adapter that does not state them is asked for its plan, which it may not have before a checkpoint."""
-    adapter = adapter_for(spec.framework)
-    if (stated := adapter.export_gpus(spec)) is not None:
-        return stated
-    try:
-        way = adapter.export(spec, stand_in_launch(spec, run), spec.recipe.updates, run.path / "plan" / "weights")
-    except OpdError:  # the framework exports as it trains, or cannot say yet how
-        return None
-    return _gpus_of(way) if isinstance(way, Plan) else None
-
-
 def requests(spec: Spec, run: RunFolder) -> dict[str, Request]:
     """The stages that this run can have, in order."""
-    site, layout, adapter = spec.site, spec.layout, adapter_for(spec.framework)
-    limit, whole_model = site.slurm.stage_time_limit, site.slurm.memory_gb_per_gpu * layout.gpus_per_node // 2
-
-    def job(stage: str, gpus: int, **more: Any) -> Request:
-        return Request(stage, smoke.limit_s(site, limit) if gpus and smoke.is_smoke(spec) else limit, gpus=gpus, **more)
-
-    found = [Request("assets", limit), Request("check", limit)]
-    if plan := conversion(spec, run, adapter):
-        found.append(job("convert", _gpus_of(plan), memory_gb=whole_model))
-    found.append(Request("train", site.time_limit or 0, len(layout.nodes), layout.gpus_per_node, whole_nodes=True))
-    if (gpus := _export_gpus(spec, run)) is None:
-        found.append(Request("export", limit))
-    else:
-        found.append(job("export", gpus, memory_gb=whole_model))
-    if spec.recipe.benchmark.enabled:
-        found.append(job("benchmark", Fleet.of(spec).gpus))
-    return {request.stage: request for request in [*found, Request("report", limit)]}
+    return {name: request for name, stage in STAGES.items() if (request := stage.request(spec, run))}
 
 
 def _to_a_checkpoint_s(spec: Spec, run: RunFolder) -> float:
@@ -89,11 +53,11 @@ def cost_ceiling(spec: Spec, run: RunFolder) -> str:
     rate = f"Cost: ${spec.usd_per_hour:,.2f} an hour for {layout.total_gpus} x {layout.gpu}"
     if site.time_limit is None:
         return f"{rate}, with no ceiling. Set time_limit in the site file."
-    attempt = spec.usd_per_hour * site.time_limit / 3600
+    attempt = cost_usd(site.time_limit, spec.usd_per_hour) or 0.0
     text = f"{rate}; at most ${attempt:,.2f} for one training attempt of {clock(site.time_limit)}."
-    if layout.is_local:
+    if not layout.place.has_queue:
         return text
-    jobs = [usd(spec, each.nodes * each.gpus, each.seconds) or 0.0 for each in requests(spec, run).values()]
+    jobs = [stage.most_usd(spec, run) for stage in STAGES.values()]
     ceiling = sum(jobs) + site.slurm.max_resumes * max(jobs)
     if smoke.is_smoke(spec):
         ceiling += attempt

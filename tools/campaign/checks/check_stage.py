@@ -13,14 +13,14 @@ from opd.shared.attempts import Attempt
 from opd.shared.engines import flag_check
 from opd.shared.files import digest, log_tail, read_json, write_json
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.runtime.containers import container_of
 from opd.shared.runtime.plan import Plan, Process
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.spec import Spec
+from opd.tools.campaign.checks.versions import version_difference
 from opd.tools.campaign.exports import unexported
-from opd.tools.campaign.models import Models
 from opd.tools.campaign.preview import stand_in_launch
-from opd.tools.campaign.versions import version_difference
 from opd.tools.evaluation.run_benchmarks import has_work
 from opd.tools.evaluation.serving import Fleet, engine_processes
 
@@ -74,11 +74,11 @@ def checks_of(plan: Plan) -> list[Process]:
 def _framework(spec: Spec, launch: Launch) -> list[Plan]:
     """On one machine the plan's own checks are left to training, which begins with them and waits in no queue."""
     plan, site = adapter_for(spec.framework).plan(spec, launch), spec.site
-    checks = [] if spec.layout.is_local else checks_of(plan)
+    checks = checks_of(plan) if spec.layout.place.has_queue else []
     found = []
     for name in sorted({process.runtime or spec.framework for process in plan.processes}):
         runtime = site.runtime(name)
-        is_in_doubt = bool(checks or runtime.environment or site.setup) and not spec.layout.is_local
+        is_in_doubt = bool(checks or runtime.environment or site.setup) and spec.layout.place.has_queue
         if runtime.image or is_in_doubt:
             programs = [process.argv[0] for process in plan.processes if process.runtime == name]
             found.append(_reading(spec, name, _needed_files(launch, with_data=True), launch, programs))
@@ -145,7 +145,8 @@ def record(attempt: Attempt, parts: Mapping[str, str], spec: Spec) -> list[str]:
     for process in attempt.plan.processes:
         lines = log_tail(attempt.log(process.name)).strip().splitlines() or [""]
         found += [line for line in lines if line.startswith("Warning: the parser")]
-        if process.pinned_version and (why := version_difference(spec.framework, lines[-1], process.pinned_version)):
+        pin = process.pinned_version
+        if pin and (why := version_difference(spec.framework, process.name, lines[-1], pin)):
             found.append(f"Warning: {why}")
     write_json(attempt.path / _PASSED, {"format_version": 1, "fingerprints": list(parts.values()), "warnings": found})
     return found

@@ -55,8 +55,10 @@ def borrow_benchmarks(run: RunFolder, spec: Spec) -> None:
 
 def compare(folder: Path) -> None:
     """Write the report over the members that finished, and print its verdict."""
-    from opd.tools.report.comparison import write_comparison
+    from opd.tools.analysis.case_study import analyse
+    from opd.tools.analysis.entries import Member
+    from opd.tools.report.comparison import write_report
     from opd.tools.report.summary import print_verdict
 
     if finished := [run for run in members(folder) if run.case_study.exists()]:
-        print_verdict(write_comparison(finished, folder), folder)
+        print_verdict(write_report([Member(run, analyse(run)) for run in finished], folder), folder)

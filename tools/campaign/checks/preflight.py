@@ -7,21 +7,21 @@ import re
 import shutil
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.runtime import slurm
 from opd.shared.runtime.containers import container_of
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.models import IS_THE_STUDENT, Models, teacher_findings, used_runtimes
+from opd.tools.campaign.models import IS_THE_STUDENT, teacher_findings, used_runtimes
 from opd.tools.campaign.preview import preview
-from opd.tools.campaign.resources import STEERING, requests
 from opd.tools.evaluation.serving import Fleet
 
 _ON = r"[\w.-]*=(?!false|none|0\b)"
@@ -88,7 +88,7 @@ def _layout_findings(spec: Spec) -> Iterator[str]:
 def recipe_findings(spec: Spec, plan: Plan | None) -> Iterator[str]:
     """Those that need no file, cluster or network."""
     recipe = spec.recipe
-    if not spec.layout.is_local:
+    if spec.layout.trainer_gpus:
         yield from _layout_findings(spec)
     settings = {each.key: each.value for each in plan.settings} if plan else {}
     facts = {"student": recipe.student.model, "small_lr": recipe.optimizer.lr < 1e-5}
@@ -118,7 +118,7 @@ def _path_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
             yield f"{name}: {link} is a link to a file that is gone. Download the model again."
     started = {spec.framework, site.benchmark.engine} if spec.recipe.benchmark.enabled else {spec.framework}
     for name, runtime in used_runtimes(spec).items():
-        if spec.layout.is_local and name in started and container_of(site, name).needs_slurm:
+        if not spec.layout.place.has_slurm and name in started and container_of(site, name).needs_slurm:
             yield f"runtimes.{name}.image: Pyxis needs Slurm. On `local`, use an environment or `container: apptainer`."
         image = [Path(runtime.image)] if runtime.image and "://" not in runtime.image else []
         python = [runtime.environment / "bin" / runtime.python] if runtime.environment else []
@@ -129,7 +129,7 @@ def _path_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
             paths |= {f"runtimes.{name}.mounts.{index}": path for index, path in enumerate(runtime.mounts)}
             paths |= {model: Path(source) for model, (source, _) in spec.recipe.models.items() if is_folder(source)}
             paths["cache_dir"] = site.cache
-    is_parsed = not spec.layout.is_local or any(site.runtime(name).image for name in started)
+    is_parsed = spec.layout.place.has_slurm or any(site.runtime(name).image for name in started)
     for key, path in paths.items():
         if is_parsed and (bad := sorted(set(str(path)) & set(slurm.UNSAFE_IN_PATHS))):
             yield f"{key}: Slurm or a container would misread {bad[0]!r} in {str(path)!r}. Choose a path without it."
@@ -207,7 +207,7 @@ def _lacks(runtime: Runtime, package: str) -> bool:
     return False
 
 
-def _runtime_findings(spec: Spec, plan: Plan) -> Iterator[str]:
+def runtime_findings(spec: Spec, plan: Plan) -> Iterator[str]:
     needed = {process.runtime for process in plan.processes if process.runtime}
     engine = Fleet.of(spec).engine
     if spec.recipe.benchmark.enabled and engine != "builtin" and importlib.util.find_spec(engine) is None:
@@ -219,20 +219,9 @@ def _runtime_findings(spec: Spec, plan: Plan) -> Iterator[str]:
             yield f"runtimes.{name}: {runtime.environment} has no {_PACKAGES[name]} installed."
 
 
-def _slurm_findings(spec: Spec, run: RunFolder, plan: Plan | None) -> Iterator[str]:
-    if plan:
-        yield from _runtime_findings(spec, plan)
-    if spec.site.time_limit is None:
-        yield "time_limit: a cluster run needs one, since it bounds the cost. Add it to the site."
-    elif plan:
-        refused: dict[str, list[str]] = {}
-        for request in (*requests(spec, run).values(), STEERING):
-            if why := slurm.refusal(request, spec.site.slurm, Path("/")):
-                refused.setdefault(why, []).append(request.stage)
-        yield from (f"Slurm would refuse the job for {', '.join(stages)}: {why}" for why, stages in refused.items())
-
-
-def check(spec: Spec, run: RunFolder, members: int = 1) -> Plan:
+def checked_plan(
+    spec: Spec, run: RunFolder, members: int, more: Callable[[Spec, RunFolder, Plan | None], Iterator[str]]
+) -> Plan:
     """The plan, with stand-in hosts, or else everything that stands in its way. `members` share its disk."""
     findings, plan = [], None
     try:
@@ -242,7 +231,7 @@ def check(spec: Spec, run: RunFolder, members: int = 1) -> Plan:
     except BadInput as error:
         findings.append(str(error))
     checks = [recipe_findings(spec, plan), _path_findings(spec, run), model_findings(spec, run, members)]
-    for each in checks + [_slurm_findings(spec, run, plan)] * (not spec.layout.is_local):
+    for each in (*checks, more(spec, run, plan)):
         try:
             for finding in each:
                 findings.append(finding)

@@ -8,6 +8,7 @@ from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
 from opd.shared.files import write_bytes
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.runtime import slurm
 from opd.shared.runtime.allocation import Allocation, Node
 from opd.shared.runtime.containers import container_of
@@ -18,11 +19,10 @@ from opd.shared.runtime.spawning import Spawner
 from opd.shared.spec.recipe import is_folder
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.chain import Chain
-from opd.tools.campaign.models import Models
-from opd.tools.campaign.opening import store_spec
-from opd.tools.campaign.preflight import recipe_findings
+from opd.tools.campaign.checks.preflight import recipe_findings
+from opd.tools.campaign.executors.resources import cost_ceiling, requests
 from opd.tools.campaign.preview import preview, stand_in_launch
-from opd.tools.campaign.resources import cost_ceiling, requests
+from opd.tools.campaign.stored_spec import store_spec
 from opd.tools.report.terminal import console, say, table
 
 
@@ -36,7 +36,7 @@ def _write_scripts(spec: Spec, run: RunFolder, plan: Plan) -> dict[str, str]:
     write_plan(launch.folder, plan)
     commands = {each.name: shlex.join(spawner.command(each, visible_gpus=[])) for each in plan.processes}
     write_bytes(launch.folder / "commands.txt", "".join(f"{each}\n" for each in commands.values()).encode())
-    for request in () if spec.layout.is_local else requests(spec, run).values():
+    for request in requests(spec, run).values() if spec.layout.place.has_slurm else ():
         script = slurm.batch_script(request, spec.site.slurm, run.path / "jobs")
         write_bytes(launch.folder / "scripts" / f"{request.stage}.sbatch", script.encode())
     return commands
@@ -53,11 +53,12 @@ def _show_containers(spec: Spec, plan: Plan, commands: dict[str, str]) -> None:
         say("Models from the hub are mounted too, once they are downloaded. plan/commands.txt has every command.")
 
 
-def write_and_show(spec: Spec, run: RunFolder) -> None:
-    if spec.layout.hosted:
-        from opd.tools.campaign import hosted
+def say_deviations(plan: Plan) -> None:
+    for deviation in plan.deviations:
+        say(f"Deviation in {deviation.field}: {deviation.reason}")
 
-        return hosted.show_hosted_plan(spec, run)
+
+def show_plan(spec: Spec, run: RunFolder) -> Plan:
     plan = preview(spec, run)
     if findings := list(recipe_findings(spec, plan)):
         raise BadInput("\n".join(findings))
@@ -77,9 +78,9 @@ def write_and_show(spec: Spec, run: RunFolder) -> None:
     ]
     console.print(table(["process", "role", "node", "GPUs", "ports"], rows, text_columns=2))
     _show_containers(spec, plan, commands)
-    for deviation in plan.deviations:
-        say(f"Deviation in {deviation.field}: {deviation.reason}")
+    say_deviations(plan)
     if not plan.deviations:
         say("No deviation from the recipe.")
     say(cost_ceiling(spec, run))
     say(f"Plan: {path}\nScripts: {run.path / 'plan' / 'scripts'}")
+    return plan
