@@ -2,10 +2,13 @@
 
 import re
 import time
+from typing import TYPE_CHECKING
 
-from opd.shared.attempts import Attempt
-from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
+
+if TYPE_CHECKING:  # the runtime, on which these two are built, prices its own time
+    from opd.shared.attempts import Attempt
+    from opd.shared.run_folder import RunFolder
 
 
 def is_gpu(reported: str, name: str) -> bool:
@@ -23,7 +26,7 @@ def usd(spec: Spec, gpus: int, seconds: float) -> float | None:
     return cost_usd(gpus * seconds, spec.gpu.usd_per_hour if spec.gpu else None)
 
 
-def spent_usd(run: RunFolder, spec: Spec, before: Attempt | None = None, is_running: bool = False) -> float | None:
+def spent_usd(run: "RunFolder", spec: Spec, before: "Attempt | None" = None, is_running: bool = False) -> float | None:
     """Every attempt counts, the failed ones too."""
     attempts = run.attempts()
     attempts = attempts[: attempts.index(before)] if before else attempts

@@ -41,7 +41,8 @@ class _Finding:
 
 def _pattern(wording: str) -> re.Pattern[str]:
     parts = filter(None, wording.lstrip("^").split("*"))
-    return re.compile("^" * wording.startswith("^") + ".*".join(map(re.escape, parts)), re.IGNORECASE)
+    anchor = "^" if wording.startswith("^") else ""
+    return re.compile(anchor + ".*".join(map(re.escape, parts)), re.IGNORECASE)
 
 
 class _Rules:
@@ -148,7 +149,9 @@ def diagnose_attempt(attempt: Attempt) -> Diagnosis:
     )
     if outcome is None:
         return diagnose_logs(logs)
-    seen = (outcome.reason or "").splitlines() + [f"Stack dumps: {attempt.stacks}"] * attempt.stacks.exists()
+    seen = (outcome.reason or "").splitlines()
+    if attempt.stacks.exists():
+        seen.append(f"Stack dumps: {attempt.stacks}")
     if outcome.cause is None:
         has_own_words = outcome.process and (outcome.exit_status or 0) >= 0  # after a kill, logs hold only echoes
         believed = _STRENGTH if has_own_words else ["root"]

@@ -52,7 +52,7 @@ def dump_twice(found: Iterable[psutil.Process], folder: Path, node: str) -> None
             with contextlib.suppress(psutil.Error):
                 ways = _WAYS[-1:] if process.status() == psutil.STATUS_STOPPED else _WAYS
                 write_bytes(folder / f"{node}-{process.pid}-{number}.txt", dump(process.pid, ways)[1].encode())
-            time.sleep(_APART_S * (number == 1))
+            time.sleep(_APART_S if number == 1 else 0)
 
     with ThreadPoolExecutor(64) as pool:
         list(pool.map(both, filter(_is_python, set(found))))

@@ -169,7 +169,7 @@ class Supervisor:
         with self.attempt.log(process.name).open("rb") as log:
             log.seek(child.log_read)
             new = log.read(2**22)
-        child.log_read += new.rfind(b"\n") + 1 or len(new) * (len(new) == 2**22)
+        child.log_read += new.rfind(b"\n") + 1 or (len(new) if len(new) == 2**22 else 0)
         found = re.search(f"(?:{'|'.join(process.fatal_patterns)}).*", new.decode(errors="replace"), re.MULTILINE)
         return found[0][:300] if found else None
 
@@ -181,7 +181,8 @@ class Supervisor:
         if status is not None and (status != 0 or process.service):
             if process.optional and any(each.popen.poll() is None for each in self.children.values()):
                 return None
-            reason = f"{name} {_how_it_ended(status)}{' before it was ready' * (process.service and not is_reached)}."
+            when = " before it was ready" if process.service and not is_reached else ""
+            reason = f"{name} {_how_it_ended(status)}{when}."
             return Outcome(status="failed", process=name, exit_status=status, reason=reason)
         if is_reached:
             return None

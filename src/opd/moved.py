@@ -9,7 +9,6 @@ from types import CodeType, ModuleType
 MODULES = {
     "opd.shared.runtime.board": "opd.shared.runtime.rendezvous",
     "opd.tools.analysis.damage": "opd.tools.analysis.partial_reads",
-    "opd.tools.analysis.imported": "opd.tools.analysis.importers.imported",
     "opd.tools.analysis.importing": "opd.tools.analysis.importers.importing",
     "opd.tools.analysis.model_size": "opd.shared.models.shape",
     "opd.tools.analysis.remarks": "opd.tools.analysis.caveats",

@@ -9,7 +9,7 @@ from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.spec.recipe import Recipe
 from opd.shared.summaries import TaskSummary, average
 from opd.tools.analysis.formulas import total
-from opd.tools.analysis.importers.imported import Imported
+from opd.tools.analysis.imported import Imported
 from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
 from opd.tools.analysis.schema import (
     Row,

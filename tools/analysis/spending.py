@@ -10,7 +10,7 @@ from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.readings import readings
 from opd.tools.analysis import formulas
 from opd.tools.analysis.history import Stretch
-from opd.tools.analysis.importers.imported import STAGE as IMPORT
+from opd.tools.analysis.imported import STAGE as IMPORT
 from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
 from opd.tools.analysis.schema import (
     Amount,

@@ -109,8 +109,9 @@ def import_(
     """Make a run folder from the logs or the table of a run that was started elsewhere."""
     from opd.frameworks.registry import canonical_name
     from opd.shared.spec.loader import load_spec
+    from opd.tools.analysis import imported
     from opd.tools.analysis.case_study import analyse, save
-    from opd.tools.analysis.importers import imported, importing
+    from opd.tools.analysis.importers import importing
     from opd.tools.campaign.resolve import folder_for
     from opd.tools.report.summary import print_summary
     from opd.tools.report.terminal import say

@@ -10,9 +10,8 @@ from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
-from opd.tools.analysis import formulas
+from opd.tools.analysis import formulas, imported
 from opd.tools.analysis.columns import refuse_impossible_mfu
-from opd.tools.analysis.importers import imported
 from opd.tools.analysis.importers.table import read_tables
 from opd.tools.analysis.schema import Cells
 

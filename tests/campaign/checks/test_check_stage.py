@@ -12,6 +12,7 @@ from opd.frameworks.registry import CLUSTER_FRAMEWORKS
 from opd.shared.attempts import Start, new_attempt
 from opd.shared.engines import flag_check
 from opd.shared.engines.servers import Serving, engine_server
+from opd.shared.files import write_bytes
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
 from opd.shared.runtime.plan import Plan, Process
@@ -75,6 +76,15 @@ def test_a_check_repeats_only_when_something_has_changed(run, monkeypatch):
     assert list(check_stage.due(changed, run)) == ["engine"]
     monkeypatch.setattr(check_stage, "has_work", lambda *args: False)
     assert not check_stage.due(changed, run)
+
+
+@pytest.mark.parametrize(("process", "subject"), [("version", "miles"), ("version-sglang", "sglang")])
+def test_another_version_is_put_down_to_what_reported_it(tmp_path, process, subject):
+    attempt = new_attempt(tmp_path, Start(stage="check"))
+    attempt.write_plan(Plan(processes=[Process(name=process, role="setup", argv=["true"], pinned_version="0.5.1.0")]))
+    write_bytes(attempt.log(process), b"0.5.19\n")
+    (warning,) = check_stage.record(attempt, {}, load_spec("miles", "h100x3"))
+    assert warning.startswith(f"Warning: {subject} reports version 0.5.19,")
 
 
 def flags_checked(python, engine, folder, **settings):

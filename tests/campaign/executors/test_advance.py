@@ -106,7 +106,7 @@ def test_a_time_limit_is_resumed_only_if_the_job_saved_something(run, queue, sta
     chain.save(run)
     attempt_of(run, stage)
     (run.benchmarks / "base").mkdir(parents=True)
-    (run.benchmarks / "base" / "responses.jsonl").write_text("{}\n" * (stage == "benchmark"))
+    (run.benchmarks / "base" / "responses.jsonl").write_text("{}\n" if stage == "benchmark" else "")
     assert queue.end(run, "TIMEOUT").state == state
 
 
