@@ -107,6 +107,7 @@ def test_a_cause_that_was_inferred_from_silence_yields_to_a_root_cause(tmp_path,
     [
         lambda text: gzip.compress(text.encode()),
         lambda text: text.encode("utf-16"),
+        lambda text: text.encode().replace(b"fine", b"fine" + bytes(30)),
         lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
         lambda text: b"\xff\x00" + text.replace("OSError", "\x1b[31mOSError\x1b[0m").encode(),
     ],
