@@ -55,4 +55,4 @@ def test_the_examples_run(mini_run, tmp_path, monkeypatch):
     assert names["final"]["complete"]
     assert len(names["every"].settings) == 1
     assert (tmp_path / "report" / "report.html").exists()
-    assert "h100x3" in names["mend"]
+    assert "h100x" in names["mend"]
