@@ -61,6 +61,18 @@ def unaccounted(plan: Plan) -> list[str]:
     return [field for field in FIELDS if field not in named]
 
 
+def standing(plan: Plan, field: str) -> str:
+    """How a plan follows one field, in the words of every parity table."""
+    keys = {each.key for each in plan.settings if each.field == field}
+    if any(each.field == field for each in plan.deviations):
+        return "differs"
+    if field == "loss" and MEASURED not in keys:
+        return "not measured"
+    if keys == {UNUSED}:
+        return UNUSED
+    return "same" if keys else "unknown"
+
+
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as dotted keys."""
     flat: dict[str, Any] = {}

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
 MODULES = {
+    "opd.frameworks.common.ledger": "opd.shared.parity",
     "opd.shared.runtime.board": "opd.shared.runtime.rendezvous",
     "opd.tools.analysis.damage": "opd.tools.analysis.partial_reads",
     "opd.tools.analysis.importing": "opd.tools.analysis.importers.importing",

@@ -43,6 +43,11 @@ def test_a_loss_is_the_same_only_where_that_was_measured(capsys, monkeypatch):
     assert cells(capsys.readouterr().out, "loss")[2] == "not measured"
 
 
+def test_a_field_without_a_counterpart_is_not_called_the_same(capsys):
+    show_parity([spec_for(name, "serverless", "mopd-hosted") for name in ("tinker", "fireworks")], None)
+    assert cells(capsys.readouterr().out, "layout.trainer.tensor_parallel")[2:] == ["does not apply"] * 2
+
+
 def test_a_refusal_is_shown_and_stored_beside_the_others(capsys, tmp_path):
     teacher = "tasks.caesar_cipher.teacher={model: null, revision: null, url: 'http://127.0.0.1:9'}"
     for _ in range(2):

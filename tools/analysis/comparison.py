@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opd import __version__
-from opd.frameworks.common.ledger import FRAMEWORK, SITE, flattened
+from opd.shared.parity import FRAMEWORK, SITE, flattened, standing
 from opd.tools.analysis import report_schema as shape
 from opd.tools.analysis import scores, verdict
 from opd.tools.analysis.entries import Entry
@@ -89,8 +89,7 @@ def _parity(entries: Sequence[Entry]) -> list[shape.Parity]:
         for key, plan in plans.items():
             reasons = [each.reason for each in (plan.deviations if plan else ()) if each.field == field]
             settings = {each.key: each.value for each in (plan.settings if plan else ()) if each.field == field}
-            status = "differs" if reasons else "same" if settings else "unknown"
-            cells[key] = shape.Mapped(status, reasons, settings)
+            cells[key] = shape.Mapped(standing(plan, field) if plan else "unknown", reasons, settings)
         if field not in (SITE, FRAMEWORK) or any(cell.reasons for cell in cells.values()):
             rows.append(shape.Parity(field, cells))
     return rows

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opd.frameworks.common.ledger import SITE
 from opd.shared.files import digest, read_json
+from opd.shared.parity import SITE
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.plan import Plan
 from opd.shared.statistics import problem_means

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import pandas as pd
 
-from opd.frameworks.common.ledger import flattened
+from opd.shared.parity import flattened
 from opd.shared.records import Sample
 from opd.shared.summaries import average
 from opd.tools.analysis.case_study import flat_table

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from opd.frameworks.common.ledger import FIELDS, FRAMEWORK, MEASURED, SITE, TOPICS
 from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial, user_path, write_json
+from opd.shared.parity import FIELDS, FRAMEWORK, SITE, TOPICS, standing
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
@@ -31,10 +31,8 @@ def _wanted(spec: Spec, field: str) -> str:
 
 def _cell(plan: Plan, field: str, notes: list[str], framework: str) -> str:
     reasons = [each.reason for each in plan.deviations if each.field == field]
-    if not reasons and field == "loss":
-        return "same" if any(each.key == MEASURED for each in plan.settings) else "not measured"
     if not reasons:
-        return "same" if field in _FIXED or any(each.field == field for each in plan.settings) else "unknown"
+        return "same" if field in ("data", FRAMEWORK) else standing(plan, field)
     notes.append(f"[{len(notes) + 1}] {framework}, {field}: {' '.join(reasons)}")
     return f"differs [{len(notes)}]"
 

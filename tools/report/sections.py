@@ -147,7 +147,7 @@ def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
             if cell.reasons:
                 reasons.append(f"[{len(reasons) + 1}] {key}, {row.field}: {' '.join(cell.reasons)}")
             cells.append(f"differs [{len(reasons)}]" if cell.reasons else cell.status)
-        if any(cell.reasons for cell in row.entries.values()):
+        if any(cell.status in ("differs", "not measured") for cell in row.entries.values()):
             rows.append([row.field, *cells])
         else:
             agreed.append(row.field)
