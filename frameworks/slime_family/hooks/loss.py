@@ -38,9 +38,10 @@ def policy_loss(args: Any, batch: dict[str, Any], logits: torch.Tensor, reduce: 
     advantages = [stale - args.opd_kl_coef * by for stale, by in zip(batch["advantages"], moved, strict=True)]
     # Miles hands the loss the reverse KL and not the teacher's scores. Slime does the opposite, and so logs none.
     if batch.get("opd_reverse_kl"):
-        reverse_kl = [stale + by for stale, by in zip(batch["opd_reverse_kl"], moved, strict=True)]
+        teacher = [then - kl for then, kl in zip(earlier, batch["opd_reverse_kl"], strict=True)]
     else:
-        reverse_kl = [now - teacher for now, teacher in zip(student, batch["teacher_log_probs"], strict=True)]
+        teacher = batch["teacher_log_probs"]
+    reverse_kl = [sampler - scored for sampler, scored in zip(batch["rollout_log_probs"], teacher, strict=True)]
     fresh = batch | {"advantages": advantages, "opd_reverse_kl": reverse_kl}
     loss, log = stock_losses(args.opd_bench["framework"]).policy_loss_function(args, fresh, logits, reduce)
     # Miles would compare the sampler with itself.

@@ -51,7 +51,7 @@ def check_log(log, count):
     student = torch.cat([each[-size:] for each, size in zip(batch.student(), batch.sizes, strict=True)]).detach()
     sampler, teacher = (torch.cat([row[key] for row in batch.rows]) for key in ("sampler", "teacher"))
     close = functools.partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
-    close(logged["opd_reverse_kl"], (student - teacher).mean())
+    close(logged["opd_reverse_kl"], (sampler - teacher).mean())  # as the reference logs it
     close(logged["train_rollout_logprob_abs_diff"], (student - sampler).abs().mean())
 
 
