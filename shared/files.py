@@ -22,6 +22,8 @@ PACKAGE = Path(__file__).parent.parent
 _PARTIAL = ".opd-partial"
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 """Among all that there are, a short file would be guessed wrong."""
+OF_LOGS = ("ascii", "utf-8", "utf-8-sig", "utf-16")
+"""UTF-16 only with its mark: a lost node leaves a hole of NULs in a log, which would pass for it."""
 _SNIFFED_BYTES = 200_000
 
 
@@ -30,14 +32,18 @@ def user_path(path: Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
-def as_text(file: Any, errors: str = "strict", newline: str | None = None) -> io.TextIOWrapper:
+def as_text(
+    file: Any, errors: str = "strict", newline: str | None = None, encodings: tuple[str, ...] = _ENCODINGS
+) -> io.TextIOWrapper:
     """The one place where a user's bytes become text. The file's start decides among the usual encodings."""
     import chardet
 
     buffered = io.BufferedReader(file, _SNIFFED_BYTES)
     if len(start := buffered.peek()) == _SNIFFED_BYTES:
         start = start.rstrip(bytes(range(128, 256)))  # half a character would pass for Windows-1252
-    found = chardet.detect(start, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    found = chardet.detect(start, include_encodings=encodings, no_match_encoding="utf-8", compat_names=False)[
+        "encoding"
+    ]
     return io.TextIOWrapper(buffered, "utf-8" if found in ("ascii", None) else found, errors, newline)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from opd.shared.errors import BadInput
-from opd.shared.files import as_text
+from opd.shared.files import OF_LOGS, as_text
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RAY_PREFIX = re.compile(r"^(?:\([^()]*\bpid=\d+[^()]*\) ?)+")
@@ -20,7 +20,6 @@ _REPEATED = re.compile(r"\s*\[repeated \d+x across cluster\].*")
 _WRAPPED = re.compile(r"[\w.]+\(\[?([^(),\]]*)\]?(?:,[^()]*)?\)")
 _CHUNK = 1 << 20
 _TAIL = 256
-_FOLLOWED_IN_PLACE = ("utf-8", "cp1252")  # a needle is the same bytes in these
 
 
 def clean(line: str) -> str:
@@ -85,8 +84,8 @@ class _Follower:
             status = os.fstat(opened.fileno())
             now = (status.st_ino, status.st_size, status.st_mtime_ns)
             if now != self.seen:
-                text = as_text(opened, "replace")
-                file = opened if text.encoding in _FOLLOWED_IN_PLACE else io.BytesIO(text.read().encode())
+                text = as_text(opened, "replace", encodings=OF_LOGS)
+                file = opened if text.encoding == "utf-8" else io.BytesIO(text.read().encode())
                 self._catch_up(file, grown=now[0] == self.seen[0] and now[1] > self.seen[1])
                 self.seen = now
             return self.found + (self.unended if unended else [])

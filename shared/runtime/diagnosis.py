@@ -1,6 +1,5 @@
 """Finds the first cause of a failure, and not the last error. The rules are `causes.yaml`."""
 
-import codecs
 import functools
 import gzip
 import re
@@ -13,6 +12,7 @@ import yaml
 
 from opd.shared.attempts import Attempt
 from opd.shared.errors import BadInput
+from opd.shared.files import OF_LOGS, as_text
 
 _CHUNK = 4 * 2**20
 _LINE = 2_000
@@ -79,13 +79,10 @@ def _chunks(path: Path) -> Iterator[bytes]:
     """UTF-8 in pieces that end with a line, where the lines are short enough for that."""
     try:
         with path.open("rb") as raw:
-            magic = raw.peek(2)[:2]
-            file = gzip.GzipFile(fileobj=raw) if magic == b"\x1f\x8b" else raw
-            # Not `as_text`, which takes a log for UTF-16 when a lost node has left a hole of NULs in it.
-            wide = codecs.getincrementaldecoder("utf-16")("replace") if magic in (b"\xff\xfe", b"\xfe\xff") else None
-            carried = b""
-            while data := file.read(_CHUNK):
-                data = carried + (wide.decode(data).encode() if wide else data)
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            text, carried = as_text(file, "replace", newline="", encodings=OF_LOGS), b""
+            while piece := text.read(_CHUNK):
+                data = carried + piece.encode()
                 end = max(data.rfind(b"\n") + 1, len(data) - _LINE)
                 carried = data[end:]
                 yield data[:end]

@@ -80,3 +80,9 @@ def test_a_missing_file_is_empty_and_a_folder_is_refused(tmp_path):
     assert lines_with(tmp_path / "none", "step") == []
     with pytest.raises(BadInput, match="Cannot read"):
         lines_with(tmp_path, "step")
+
+
+@pytest.mark.parametrize("hole", [1, 30, 5000])
+def test_a_hole_of_nuls_from_a_lost_node_costs_no_other_line(tmp_path, hole):
+    (tmp_path / "log").write_bytes("step 1 é\n".encode() + bytes(hole) + b"\nstep 2\n")
+    assert lines_with(tmp_path / "log", "step") == ["step 1 é", "step 2"]
