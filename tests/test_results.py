@@ -5,6 +5,7 @@ import pytest
 from opd.shared.errors import BadInput
 from opd.tools import results
 from opd.tools.analysis.case_study import build_case_study, steady
+from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.scores import spent_until
 from opd.tools.report import formatting
 from opd.tools.report.summary import print_verdict
@@ -70,6 +71,8 @@ def test_functions_still_take_and_give_what_is_stored(folder, capsys):
     stored = json.loads(json.dumps(build_case_study(member.run)))
     assert list(formatting.answers(stored)) == list(formatting.answers(member.study))
     assert steady(stored["updates"])[0]["update"] == 2
+    assert (member.study, Entry("A", [member]).meta) == (stored, stored["meta"])
+    assert steady(stored["updates"]) == stored["updates"][1:]
     assert spent_until(stored["updates"], 20, "cost_usd") == member.study["summary"]["cost_usd"]
     print_verdict(compared.report.model_dump(mode="json"), folder)
     assert compared.report.verdict.headline in capsys.readouterr().out

@@ -39,8 +39,8 @@ def case_study(run: str | Path, *, prices: Prices = None, targets: Targets = Non
     """One run's numbers, from its records. `write` stores them as RUN/case-study.json and .csv."""
     (member,) = _members([run], prices, targets)
     if write:
-        save(member.study, member.run)
-    return Study([member], member.study.meta, member.study.summary)
+        save(member.typed, member.run)
+    return Study([member], member.typed.meta, member.typed.summary)
 
 
 def compare(

@@ -66,8 +66,7 @@ def plan(
         specs = _specs(frameworks, layout, recipe, site, settings, budget, smoke=smoke, needs_site=False)
         if len(specs) > 1:
             return Planned(*show_parity(specs, folder), folder)
-        (spec,) = specs
-        own = resolve.folder_for(spec, folder)
+        ((spec, own),) = resolve.members_of(specs, 1, folder)
         return Planned({spec.framework: write_and_show(spec, own)}, {}, own.path)
 
 

@@ -14,11 +14,11 @@ def spec_of(framework, *settings, smoke=True):
 
 
 def test_its_limits_and_ceiling_are_a_smoke_runs(tmp_path):
-    """Two launches of 75 minutes on 24 GPUs, and one engine of 2 GPUs for as long, at $6.16."""
+    """Two launches of 75 minutes on 24 GPUs, and one engine of 2 GPUs for four models in two hours, at $6.16."""
     run, spec = RunFolder(tmp_path), spec_of("verl")
     found = {stage: (each.nodes * each.gpus, each.seconds) for stage, each in requests(spec, run).items()}
-    assert (found["train"], found["benchmark"], found["assets"]) == ((24, 4500), (2, 4500), (0, 7200))
-    assert "$385.00" in cost_ceiling(spec, run)
+    assert (found["train"], found["benchmark"], found["assets"]) == ((24, 4500), (2, 7200), (0, 7200))
+    assert "$394.24" in cost_ceiling(spec, run)
     assert (spec.recipe.data.dev_size, spec.recipe.benchmark.samples) == (8, 2)
     assert requests(spec_of("verl", "site.smoke.time_limit=5h"), run)["train"].seconds == 5 * 3600
 

@@ -40,10 +40,14 @@ def test_a_mistake_in_any_section_is_refused(tmp_path, section, message):
         resolve("verl", str(tmp_path / "mine.yaml"), None, "example", [], needs_site=False)
 
 
-def test_a_run_that_began_on_the_general_values_resumes_on_them(tmp_path):
+@pytest.mark.parametrize("is_only_queued", [False, True])
+def test_a_run_that_began_on_the_general_values_resumes_on_them(tmp_path, is_only_queued):
     spec, run = load_spec("verl", "h100x3", site="example"), RunFolder(tmp_path)
     run.write_spec(spec.model_copy(update={"layout": load_layout("h100x3")}), [])
-    new_attempt(tmp_path, Start(stage="train", gpus=24, snapshot="s"))
+    if is_only_queued:
+        (tmp_path / "jobs").mkdir()
+    else:
+        new_attempt(tmp_path, Start(stage="train", gpus=24, snapshot="s"))
     ((resumed, _),) = members_of([spec], 1, tmp_path)
     assert pace(resumed.layout) == (160, 16384, 0.5)
     other = load_spec("verl", "h100x3", site="example", settings=["layout.in_flight=200"])

@@ -24,7 +24,7 @@ from opd.tools.analysis.columns import Columns, lengths
 from opd.tools.analysis.formulas import known, median, ratio, total
 from opd.tools.analysis.history import History, Stretch
 from opd.tools.analysis.partial_reads import UNREADABLE, Missing, as_we_wrote_it
-from opd.tools.analysis.schema import CaseStudy, Meta, Row, Summary, also_as_dicts
+from opd.tools.analysis.schema import CaseStudy, Meta, Row, Summary
 from opd.tools.analysis.spending import spending
 
 if TYPE_CHECKING:
@@ -69,10 +69,9 @@ def _student_config(run: RunFolder) -> Config | None:
     return None
 
 
-@also_as_dicts
 def steady(rows: list[Row]) -> list[Row]:
     """Without each attempt's first update."""
-    return [row for before, row in itertools.pairwise(rows) if before.attempt == row.attempt]
+    return [row for before, row in itertools.pairwise(rows) if before["attempt"] == row["attempt"]]
 
 
 class _Analysis:

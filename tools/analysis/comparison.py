@@ -21,20 +21,20 @@ _MOST_FOR_ALL_PAIRS = 5
 
 
 def tasks_of(entries: Sequence[Entry]) -> list[str]:
-    return list(dict.fromkeys(task for entry in entries for task in entry.meta.recipe["tasks"]))
+    return list(dict.fromkeys(task for entry in entries for task in entry.about.recipe["tasks"]))
 
 
 def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, object]]:
     """By key and entry. The `hosted` section means nothing to a run on GPUs."""
     recipes = {entry.key: flattened(entry.members[0].recipe) for entry in entries}
-    has_hosted = any(entry.meta.hosted for entry in entries)
+    has_hosted = any(entry.about.hosted for entry in entries)
     keys = dict.fromkeys(key for each in recipes.values() for key in each if has_hosted or not key.startswith("hosted"))
     values = {key: {name: recipe.get(key) for name, recipe in recipes.items()} for key in keys}
     return {key: each for key, each in values.items() if any(a != b for a, b in itertools.pairwise(each.values()))}
 
 
 def _hardware(entry: Entry) -> str:
-    meta = entry.meta
+    meta = entry.about
     if meta.gpu is None:
         return "a hosted service" if meta.hosted else "no GPU"
     price = meta.gpu.usd_per_hour
@@ -49,11 +49,11 @@ def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str]) -> Iterator[
     if len(set(map(_hardware, entries))) > 1:
         yield "hardware", f"The hardware differs: {'; '.join(f'{e.key} has {_hardware(e)}' for e in entries)}."
     for entry in entries:
-        if entry.meta.hosted:
-            fields = list(dict.fromkeys(each["field"] for each in entry.meta.deviations))
+        if entry.about.hosted:
+            fields = list(dict.fromkeys(each["field"] for each in entry.about.deviations))
             departs = f", and departs from the recipe in {listed(fields)}" if fields else ""
             yield "hosted", f"{entry.label} ran on a hosted service{departs}. Its cost is an estimate."
-        if any(member.study.meta.recipe_changes for member in entry.members):
+        if any(member.typed.meta.recipe_changes for member in entry.members):
             yield "recipe", f"The recipe of {entry.label} was changed after it had begun."
 
 
@@ -63,14 +63,14 @@ def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
         amounts = ", ".join(f"{key} {value / 1e6:.3g} million" for key, value in tokens.items())
         yield "tokens", f"The trained tokens differ ({amounts}), so time and cost per update compare unequal work."
     for entry in entries:
-        if source := entry.meta.imported:
+        if source := entry.about.imported:
             yield "imported", f"{entry.label} comes from {source.origin}. opd-bench did not measure it."
-        elif (count := len({each["field"] for each in entry.meta.deviations})) and not entry.meta.hosted:
+        elif (count := len({each["field"] for each in entry.about.deviations})) and not entry.about.hosted:
             yield (
                 "deviations",
                 f"{entry.label} deviates in {count} field{'s' if count > 1 else ''}: see the parity table.",
             )
-        for meta in (member.study.meta for member in entry.members):
+        for meta in (member.typed.meta for member in entry.members):
             yield from (("evidence", f"{meta.name}: {warning}") for warning in meta.warnings)
             if meta.missing:
                 more = f" ({len(meta.missing) - 1} more under Runs.)" if len(meta.missing) > 1 else ""
@@ -98,7 +98,7 @@ def _parity(entries: Sequence[Entry]) -> list[shape.Parity]:
 def _spread(entry: Entry, tasks: list[str]) -> Iterator[shape.Spread]:
     measures = {f"score.{task}": entry.scores("final", task) for task in tasks}
     for name in ("median_update_s", "cost_usd", "usd_per_million_tokens", "train_tokens"):
-        measures[name] = known(member.study.summary[name] for member in entry.furthest)
+        measures[name] = known(member.typed.summary[name] for member in entry.furthest)
     for name, values in measures.items():
         if len(values) > 1:
             yield shape.Spread(entry.key, name, statistics.fmean(values), statistics.stdev(values), values)
@@ -107,11 +107,11 @@ def _spread(entry: Entry, tasks: list[str]) -> Iterator[shape.Spread]:
 def _reached(entry: Entry, task: str, wanted: float) -> Iterator[Target]:
     """A run has missed the target only if its checkpoints have whole benchmarks."""
     for member in entry.members:
-        benchmarks = member.study.summary.benchmarks
+        benchmarks = member.typed.summary.benchmarks
         tried = [
             member.score(model, task) for model in benchmarks if scores.update_of(model) and task in benchmarks[model]
         ]
-        target = scores.reach(benchmarks, member.study.updates, task, wanted)
+        target = scores.reach(benchmarks, member.typed.updates, task, wanted)
         if tried and (target.update is not None or None not in tried):
             yield target
 
@@ -119,7 +119,7 @@ def _reached(entry: Entry, task: str, wanted: float) -> Iterator[Target]:
 def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, shape.Race]:
     """One target a task for everybody: that of the first run that has one."""
     found = {}
-    studies = [member.study for entry in entries for member in entry.members]
+    studies = [member.typed for entry in entries for member in entry.members]
     for task in tasks:
         if own := [study.summary.targets[task] for study in studies if task in study.summary.targets]:
             wanted = own[0].score
@@ -148,19 +148,19 @@ def _alone(entry: Entry, gains: list[verdict.Gap]) -> str:
 
 
 def _listed(entry: Entry) -> shape.Listed:
-    runs = [shape.Run(member.study.meta, member.study.summary) for member in entry.members]
+    runs = [shape.Run(member.typed.meta, member.typed.summary) for member in entry.members]
     return shape.Listed(entry.key, entry.label, _hardware(entry), entry.members[0].site_settings, runs)
 
 
 def report_of(entries: Sequence[Entry]) -> shape.Report:
     tasks, recipe = tasks_of(entries), _recipe_differences(entries)
     measures = list(verdict.MEASURES)
-    if len(set(map(_hardware, entries))) == 1 and (gpu := entries[0].meta.gpu) and gpu.usd_per_hour:
+    if len(set(map(_hardware, entries))) == 1 and (gpu := entries[0].about.gpu) and gpu.usd_per_hour:
         measures.remove(verdict.TIME_PER_TOKEN)  # at one price, it is the cost over again
     found = [verdict.speed_or_cost(measure, entries) for measure in measures]
     findings = [each for each in (*(verdict.quality(task, entries) for task in tasks), *found) if each]
     paired, uncontrolled = _paired(entries, tasks), list(_uncontrolled(entries, list(recipe)))
-    is_controlled = not uncontrolled and not any(entry.meta.imported for entry in entries)
+    is_controlled = not uncontrolled and not any(entry.about.imported for entry in entries)
     headline = verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired)
     return shape.Report(
         format_version=FORMAT_VERSION,

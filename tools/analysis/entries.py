@@ -6,7 +6,7 @@ import string
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from opd.shared.files import digest, read_json
@@ -23,21 +23,25 @@ from opd.tools.analysis.scores import whole_score
 @dataclass(frozen=True)
 class Member:
     run: RunFolder
-    study: CaseStudy
+    study: Any
+    """The case study as it is stored. A `CaseStudy` may be given in its place."""
+    typed: CaseStudy = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "study", CaseStudy.model_validate(self.study))  # it may be given as it is stored
+        object.__setattr__(self, "typed", CaseStudy.model_validate(self.study))
+        if self.study is self.typed:
+            object.__setattr__(self, "study", self.typed.model_dump(mode="json"))
 
     @functools.cached_property
     def plan(self) -> Plan | None:
         with contextlib.suppress(*UNREADABLE):  # the case study has said so
-            return None if self.study.meta.imported else self.run.read_plan()
+            return None if self.typed.meta.imported else self.run.read_plan()
         return None
 
     @property
     def recipe(self) -> dict[str, object]:
         """Without what only names or seeds it."""
-        return {key: value for key, value in self.study.meta.recipe.items() if key not in ("name", "seed")}
+        return {key: value for key, value in self.typed.meta.recipe.items() if key not in ("name", "seed")}
 
     @property
     def site_settings(self) -> dict[str, object]:
@@ -46,7 +50,7 @@ class Member:
     @property
     def setup(self) -> str:
         """Equal for the seeds of one experiment. Too little is known of an imported run to say that of it."""
-        meta = self.study.meta
+        meta = self.typed.meta
         layout = self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
         own = [
             meta.model_dump(include={"framework", "gpu", "deviations"}),
@@ -55,11 +59,11 @@ class Member:
         return digest([self.recipe, layout, self.site_settings, own])
 
     def score(self, model: str, task: str) -> float | None:
-        return whole_score(self.study.summary.benchmarks, model, task)
+        return whole_score(self.typed.summary.benchmarks, model, task)
 
     def per_problem(self, model: str, task: str) -> dict[str, float]:
         """Keyed by the problem set too: the same id in another set is another problem."""
-        name = checkpoint_name(self.study.meta.recipe["updates"]) if model == "final" else model
+        name = checkpoint_name(self.typed.meta.recipe["updates"]) if model == "final" else model
         with contextlib.suppress(*UNREADABLE), as_we_wrote_it():
             if self.score(model, task) is not None:
                 summary = read_json(self.run.benchmarks / name / "summary.json")
@@ -76,32 +80,37 @@ class Entry:
     members: list[Member]
 
     @property
-    def meta(self) -> Meta:
-        return self.members[0].study.meta
+    def meta(self) -> Any:
+        """`about`, as it is stored."""
+        return self.members[0].study["meta"]
+
+    @property
+    def about(self) -> Meta:
+        return self.members[0].typed.meta
 
     @property
     def label(self) -> str:
-        meta = self.meta
+        meta = self.about
         name = meta.name if len(self.members) == 1 else f"{meta.framework} on {meta.layout}"
         return f"{self.key} ({name}{meta.marks})"
 
     @property
     def caption(self) -> str:
         """For a legend or a column's head."""
-        framework = textwrap.shorten(self.meta.framework, 16, placeholder="") or "other"
-        return f"{self.key}: {framework}{', imported' if self.meta.imported else ''}"
+        framework = textwrap.shorten(self.about.framework, 16, placeholder="") or "other"
+        return f"{self.key}: {framework}{', imported' if self.about.imported else ''}"
 
     @property
     def furthest(self) -> list[Member]:
         """Its runs with the most updates. One that broke off early would make the entry look cheap."""
-        most = max(len(member.study.updates) for member in self.members)
-        return [member for member in self.members if len(member.study.updates) == most]
+        most = max(len(member.typed.updates) for member in self.members)
+        return [member for member in self.members if len(member.typed.updates) == most]
 
     def figure(self, *path: str) -> float | None:
         """The mean over its furthest runs of one number of the summary."""
         found = []
         for member in self.furthest:
-            value: Any = member.study.summary
+            value: Any = member.typed.summary
             for key in path:
                 value = dict(value or {}).get(key)
             found.append(value)
@@ -126,6 +135,6 @@ def entries_of(members: Sequence[Member]) -> list[Entry]:
     """A run that is named twice, or copied, is no second seed."""
     groups: dict[str, dict[str, Member]] = defaultdict(dict)
     for member in members:
-        identity = digest([member.study.meta.recipe["seed"], member.study.model_dump(include={"updates"})])
+        identity = digest([member.typed.meta.recipe["seed"], member.typed.model_dump(include={"updates"})])
         groups[member.setup].setdefault(identity, member)
     return [Entry(_key(index), list(group.values())) for index, group in enumerate(groups.values())]

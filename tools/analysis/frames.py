@@ -31,14 +31,14 @@ def _samples(member: Member) -> Iterator[list[object]]:
 
 
 def _scores(member: Member) -> Iterator[list[object]]:
-    for model, tasks in member.study.summary.benchmarks.items():
+    for model, tasks in member.typed.summary.benchmarks.items():
         for task, scores in tasks.items():
             interval = scores.get("ci95") or (None, None)
             yield [model, update_of(model), task, *average(scores), *interval, scores.get("complete", True)]
 
 
 def _settings(member: Member) -> dict[str, object]:
-    meta, layout = member.study.meta, member.run.read_spec().layout.model_dump(mode="json", exclude={"name"})
+    meta, layout = member.typed.meta, member.run.read_spec().layout.model_dump(mode="json", exclude={"name"})
     own = {"run": meta.name, "seed": meta.recipe["seed"], "framework": meta.framework, "layout": meta.layout}
     found = own | flattened({"recipe": member.recipe, "layout": layout, "site": member.site_settings})
     return {key: str(value) if isinstance(value, list | dict) else value for key, value in found.items()}
@@ -64,7 +64,7 @@ class Runs:
     @functools.cached_property
     def updates(self) -> pd.DataFrame:
         """The columns of `case-study.csv`."""
-        return self._table(lambda member: flat_table(member.study.updates).fillna(float("nan")))
+        return self._table(lambda member: flat_table(member.typed.updates).fillna(float("nan")))
 
     @functools.cached_property
     def samples(self) -> pd.DataFrame:

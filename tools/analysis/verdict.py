@@ -53,7 +53,7 @@ class Measure:
     def estimates(self, entry: Entry) -> list[noise.Estimate]:
         found = []
         for member in entry.furthest:
-            rows = [[row[column] for column in self.columns] for row in self.updates(member.study.updates)]
+            rows = [[row[column] for column in self.columns] for row in self.updates(member.typed.updates)]
             if whole := [row for row in rows if None not in row and row[-1] > 0]:
                 found.append(noise.over_updates(np.array(whole, float), self.statistic))
         return found
@@ -155,7 +155,7 @@ def listed(items: Sequence[str]) -> str:
 
 
 def _subject(entry: Entry) -> str:
-    done, wanted = len(entry.furthest[0].study.updates), entry.meta.recipe["updates"]
+    done, wanted = len(entry.furthest[0].typed.updates), entry.about.recipe["updates"]
     return entry.label if done >= wanted else f"{entry.label}, with only {done} of its {wanted} updates,"
 
 

@@ -14,6 +14,7 @@ from opd.shared.spec.spec import Spec, differences
 from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import sources
 from opd.tools.campaign import run_sets
+from opd.tools.campaign.chain import jobs_folder
 from opd.tools.campaign.executors import executor_for
 from opd.tools.campaign.smoke import kept_if_begun
 from opd.tools.campaign.stored_spec import changes
@@ -82,7 +83,7 @@ def resolve_all(
 
 def _as_started(spec: Spec, run: RunFolder) -> tuple[Spec, RunFolder]:
     """A run that began on a built-in layout's general values keeps them, where its framework now has its own."""
-    if not (run.spec_path.exists() and run.attempts()):
+    if not (run.spec_path.exists() and (run.attempts() or jobs_folder(run).exists())):
         return spec, run
     spec, stored = kept_if_begun(spec, run), run.read_spec().layout
     found = changes(spec.model_copy(update={"layout": stored}), spec)

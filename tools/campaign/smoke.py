@@ -22,9 +22,14 @@ def is_smoke(spec: Spec) -> bool:
     return recipe.name.endswith(_SUFFIX) and (recipe.updates, recipe.checkpoint_every) == (_UPDATES, PAUSE_AFTER)
 
 
-def limit_s(site: Site, usual: int) -> int:
+def resumes_key(spec: Spec) -> str:
+    """The site's key that limits this run's resumes."""
+    return "smoke.max_resumes" if is_smoke(spec) else "slurm.max_resumes"
+
+
+def limit_s(site: Site, usual: int, loads: int = 1) -> int:
     """For a job with GPUs. The site's `startup_timeout` says how long a cold start may take there."""
-    return site.smoke.time_limit or min(usual, site.startup_timeout + _WORK_S)
+    return site.smoke.time_limit or min(usual, loads * site.startup_timeout + _WORK_S)
 
 
 def _short(recipe: Recipe, **more: object) -> Recipe:

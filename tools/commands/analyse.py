@@ -60,7 +60,7 @@ def case_study(run: options.Run, price: Prices = None, target: Targets = None) -
     from opd.tools.report.summary import print_summary
 
     (member,) = results.case_study(run, prices=_prices(price), targets=_targets(target), write=True).members
-    print_summary(member.study, member.run)
+    print_summary(member.typed, member.run)
 
 
 def plot(run: options.Run, price: Prices = None) -> None:
@@ -69,7 +69,7 @@ def plot(run: options.Run, price: Prices = None) -> None:
     from opd.tools.report.dashboard import write_dashboard
 
     (member,) = results.case_study(run, prices=_prices(price)).members
-    write_dashboard(member.study, member.run.dashboard)
+    write_dashboard(member.typed, member.run.dashboard)
     print(member.run.dashboard)
 
 

@@ -36,9 +36,9 @@ def _chart(axes: Axes, title: str, caption: str) -> Chart:
 
 
 def _curve(member: Member, task: str, column: str) -> Iterator[tuple[float, float, list[float] | None]]:
-    for model, tasks in member.study.summary.benchmarks.items():
+    for model, tasks in member.typed.summary.benchmarks.items():
         update, score = update_of(model), member.score(model, task)
-        spent = None if update is None else spent_until(member.study.updates, update, column)
+        spent = None if update is None else spent_until(member.typed.updates, update, column)
         if score is not None and spent is not None:
             yield spent, score, tasks[task].get("ci95")
 
@@ -91,7 +91,7 @@ def spending(entries: Sequence[Entry]) -> Chart | None:
 def per_update(entries: Sequence[Entry], column: str, title: str) -> Chart | None:
     axes = _axes()
     for index, entry in enumerate(entries):
-        for number, rows in enumerate(member.study.updates for member in entry.members):
+        for number, rows in enumerate(member.typed.updates for member in entry.members):
             if any(row[column] is not None for row in rows):
                 updates, values = [row.update for row in rows], [row[column] for row in rows]
                 drawing.line(axes, updates, values, index, "" if number else entry.caption)

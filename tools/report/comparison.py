@@ -24,7 +24,7 @@ _FOOTER = (
 def write_report(members: Sequence[Member], out: Path) -> Report:
     entries = entries_of(members)
     report, count = report_of(entries), sum(len(entry.members) for entry in entries)
-    subject = f"{count} runs compared" if count > 1 else members[0].study.meta.name
+    subject = f"{count} runs compared" if count > 1 else members[0].typed.meta.name
     title = f"On-policy distillation: {subject}"
     with drawing.styled():
         body = sections(report, entries)

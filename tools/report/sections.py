@@ -47,7 +47,7 @@ def _side_by_side(entries: Sequence[Entry], corner: str, rows: dict[str, list[st
 
 def _figure(entry: Entry, say: Say, *path: str) -> str:
     text = say(entry.figure(*path))
-    return f"{text} (est.)" if say is usd and entry.meta.cost_is_estimate and text != UNKNOWN else text
+    return f"{text} (est.)" if say is usd and entry.about.cost_is_estimate and text != UNKNOWN else text
 
 
 def _verdict(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
@@ -57,19 +57,19 @@ def _verdict(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
         yield Text(formatting.UNCONTROLLED, "caution")
     rows = []
     for entry, stored in zip(entries, report.entries, strict=True):
-        names, meta = ", ".join(run.meta.name for run in stored.runs), entry.meta
+        names, meta = ", ".join(run.meta.name for run in stored.runs), entry.about
         setup = f"{meta.framework}{meta.marks}; {meta.recipe['name']} on {meta.layout} ({stored.hardware})"
         rows.append([entry.key, names, setup])
     yield Table(["Entry", "Runs", "Set-up"], rows, text_columns=3)
     is_one_run = len(entries) == len(entries[0].members) == 1
     findings = [finding.text for finding in verdict.findings]
-    yield Items(list(formatting.answers(entries[0].members[0].study)) if is_one_run else findings)
+    yield Items(list(formatting.answers(entries[0].members[0].typed)) if is_one_run else findings)
     yield Items([warning.text for warning in report.warnings], "caution")
 
 
 def _final(entry: Entry, model: str, task: str) -> str:
     if len(entry.members) == 1:
-        return formatting.score(entry.members[0].study.summary.benchmarks.get(model, {}).get(task)) or UNKNOWN
+        return formatting.score(entry.members[0].typed.summary.benchmarks.get(model, {}).get(task)) or UNKNOWN
     scores = entry.scores(model, task)
     return shown(mean(scores), f"{{:.3f}} (mean of {len(scores)})")
 
@@ -182,7 +182,7 @@ def _time_and_money(report: Report, entries: Sequence[Entry]) -> Iterator[Block]
 def _runs(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     is_one_run = len(entries) == len(entries[0].members) == 1
     for entry in entries:
-        for study in (member.study for member in entry.members):
+        for study in (member.typed for member in entry.members):
             meta = study.meta
             seed = "" if meta.imported else f", seed {meta.recipe['seed']}"
             yield Text(f"{entry.key}: {meta.name}{seed}", "heading")

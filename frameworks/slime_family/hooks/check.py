@@ -109,4 +109,4 @@ if __name__ == "__main__":
     elif _loads_without_driver(json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))["config"]["framework"]):
         main(_resolve_without_gpu)
     else:
-        print("This runtime's parsers do not load without NVIDIA's driver. The flags are left to the GPU job.")
+        print("Warning: the parsers do not load without NVIDIA's driver, so the flags are left to the GPU job.")

@@ -1,5 +1,6 @@
 """What is queued next, and what is not. Slurm is a table here: `tests/slurm/` runs the real one."""
 
+import dataclasses
 import shutil
 import time
 
@@ -13,7 +14,9 @@ from opd.shared.runtime.allocation import Allocation, Node
 from opd.shared.runtime.plan import Plan
 from opd.tools.campaign.chain import Chain, StageJob
 from opd.tools.campaign.checks import preflight
+from opd.tools.campaign.executors.slurm import jobs
 from opd.tools.campaign.executors.slurm.advance import advance
+from opd.tools.campaign.stages import STAGES
 from support.commands import sets
 from support.evidence import add_update
 
@@ -124,3 +127,19 @@ def test_the_disk_is_checked_again_before_gpus_are_taken(run, queue, monkeypatch
     monkeypatch.setattr(preflight, "_free_bytes", lambda path: 1)
     assert "GB free" in queue.end(run, "PREEMPTED").message
     assert len(queue.requests) == 2
+
+
+def test_a_smoke_run_that_never_resumed_still_says_so_when_it_is_done(submit, queue, tmp_path, monkeypatch):
+    submit("--smoke").succeeded()
+    run = RunFolder(tmp_path / "run")
+    attempt_of(run).write_outcome(Outcome(status="done"))
+    jobs.done_marker(run, Chain.of(run).jobs[-1].id).touch()
+    for name, stage in STAGES.items():
+        monkeypatch.setitem(STAGES, name, dataclasses.replace(stage, has_work=lambda *_: False))
+    chain = queue.end(run, "COMPLETED")
+    assert (chain.state, "has not tried a resume" in chain.message) == ("done", True)
+
+
+def test_a_smoke_run_that_is_not_resumed_names_its_own_limit(submit, queue, tmp_path):
+    submit("--smoke").succeeded()
+    assert "smoke.max_resumes is 0" in queue.end(RunFolder(tmp_path / "run"), "NODE_FAIL").message

@@ -22,7 +22,10 @@ def _has_work(spec: Spec, run: RunFolder) -> bool:
 
 
 def _request(spec: Spec, run: RunFolder) -> Request | None:
-    return job("benchmark", spec, Fleet.of(spec).gpus) if spec.recipe.benchmark.enabled else None
+    if not spec.recipe.benchmark.enabled:
+        return None
+    loads = len(spec.recipe.models) + 1  # the export too
+    return job("benchmark", spec, Fleet.of(spec).gpus, loads)
 
 
 STAGE = Stage("benchmark", benchmark, has_work=_has_work, asks_for=_request)

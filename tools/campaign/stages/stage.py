@@ -91,9 +91,9 @@ class Stage:
         return (usd(spec, request.nodes * request.gpus, request.seconds) or 0.0) if request else 0.0
 
 
-def job(stage: str, spec: Spec, gpus: int = 0) -> Request:
+def job(stage: str, spec: Spec, gpus: int = 0, loads: int = 1) -> Request:
     limit = spec.site.slurm.stage_time_limit
-    return Request(stage, smoke.limit_s(spec.site, limit) if gpus and smoke.is_smoke(spec) else limit, gpus=gpus)
+    return Request(stage, smoke.limit_s(spec.site, limit, loads) if gpus and smoke.is_smoke(spec) else limit, gpus=gpus)
 
 
 def model_job(stage: str, spec: Spec, gpus: int) -> Request:

@@ -85,7 +85,7 @@ def _refusal_to_resume(run: RunFolder, spec: Spec, chain: Chain, failure: Diagno
     if failure.cause not in _WORTH_RESUMING:
         return ""
     if chain.resumes >= spec.site.slurm.max_resumes:
-        return f"It was not resumed, since slurm.max_resumes is {spec.site.slurm.max_resumes}."
+        return f"It was not resumed, since {smoke.resumes_key(spec)} is {spec.site.slurm.max_resumes}."
     if failure.cause == "time_limit" and chain.jobs[-1].gpus and not _got_further(run, spec, chain.jobs[-1]):
         saved = "reached no new checkpoint" if chain.jobs[-1].stage == "train" else "saved nothing"
         return f"It was not resumed: it {saved} in that time, and would not the next time either."
@@ -136,7 +136,7 @@ def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
     left = (each for each in requests(spec, run).values() if each.stage not in chain.finished_stages)
     wanted = next((each for each in left if STAGES[each.stage].has_work(spec, run)), None)
     if wanted is None:
-        chain.state, chain.message = "done", ""
+        chain.state, chain.message = "done", smoke.untried(spec, run)
     elif STAGES[wanted.stage].rechecks_models and (findings := list(preflight.model_findings(spec, run, members=1))):
         chain.state, chain.message = "failed", "\n".join(findings)  # the hub may have been out of reach at submission
     elif (request := within_budget(wanted, spec, run)) is None:

@@ -19,6 +19,7 @@ from opd.shared.runtime.guard import guarded
 from opd.shared.runtime.local import allocation_for
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.runtime.rendezvous import Board
+from opd.tools.campaign import smoke
 from opd.tools.campaign.assets import check_teachers
 from opd.tools.campaign.chain import Chain, jobs_folder
 from opd.tools.campaign.snapshot import take_snapshot
@@ -49,7 +50,7 @@ def _account_for_requeue(run: RunFolder, job_id: str, restart: int, max_resumes:
                 Outcome(status="failed", cause=cause, reason="Slurm requeued the job.", ended_at=outcome.ended_at)
             )
     if Chain.of(run).resumes + restart > max_resumes:
-        raise RunFailed(f"Slurm requeued this job, but slurm.max_resumes is {max_resumes}.")
+        raise RunFailed(f"Slurm requeued this job, but {smoke.resumes_key(run.read_spec())} is {max_resumes}.")
 
 
 def _check_on_record(run: RunFolder, job_id: str) -> None:
