@@ -19,7 +19,7 @@ from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
 from opd.shared.files import read_log
-from opd.shared.parity import Ledger
+from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.plan import Endpoint, Placement, Plan
@@ -79,6 +79,9 @@ class Verl(Adapter):
         map_recipe(ledger, launch)
         if is_on_cpu:
             on_cpu.map_to_cpu(ledger, launch)
+        elif spec.layout.policy.tensor_parallel > 1:
+            # In a CUDA graph, vLLM's own all-reduce shares its input by CUDA IPC, which expandable memory cannot do.
+            ledger.set(FRAMEWORK, "actor_rollout_ref.rollout.engine_kwargs.vllm.disable_custom_all_reduce", True)
         arguments = overrides(ledger)
         refuse_broken_settings(ledger)
 

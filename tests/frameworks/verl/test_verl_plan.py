@@ -103,6 +103,7 @@ def test_on_h100_the_plan_is_that_of_the_fast_published_run():
     values = {key.rpartition(".")[2]: value for key, value in passed(plan).items()}
     wanted = {"ppo_max_token_len_per_gpu": "32768", "num_warmup_batches": "1.0", "gpu_memory_utilization": "0.8"}
     assert values.items() >= (wanted | {"bypass_mode": "true", "use_fused_kernels": "false"}).items()
+    assert values["disable_custom_all_reduce"] == "true"
     for name in ("ray-0", "ray-1", "ray-2"):  # Ray may put the trainer on any
         assert process(plan, name).env["PYTORCH_CUDA_ALLOC_CONF"] == "expandable_segments:True"
     assert "flash-linear-attention" in json.loads(process(plan, "needs").argv[-1])["linear_attention"][0]
