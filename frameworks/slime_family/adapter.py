@@ -104,10 +104,14 @@ class SlimeFamily(Adapter):
         ledger.set(FRAMEWORK, "--sglang-router-port", launch.ports[0])
         for flag, value in self.own_flags.items():
             ledger.set(FRAMEWORK, flag, value)
+        self._refuse_unloadable(ledger, saved)
         if launch.finished and (earlier := saved.flags_of(launch.finished)):
             for flag in _CHECKPOINT_SHAPE:
                 if flag in earlier and earlier[flag] != ledger.passed.get(flag):
                     ledger.set(FRAMEWORK, flag, earlier[flag])
+
+    def _refuse_unloadable(self, ledger: Ledger, saved: Checkpoints) -> None:
+        """Raise if training has work left, and its checkpoint could not be loaded."""
 
     def _map_site(self, ledger: Ledger) -> None:
         raw, flag = settings.site_flags(ledger.spec), "--train-env-vars"

@@ -1,4 +1,4 @@
-"""`MODEL NEEDS`: whether the runtime has what the framework and the model need. None of it is imported."""
+"""`MODEL NEEDS`: whether the runtime has what the framework and the model need."""
 
 import importlib.util
 import json

@@ -7,8 +7,10 @@ from types import SimpleNamespace as Record
 import pytest
 
 from opd.frameworks.registry import adapter_for
+from opd.frameworks.slime_family.checkpoints import Checkpoints
 from opd.frameworks.slime_family.hooks.engines import log_engines, syncs_seen
 from opd.frameworks.slime_family.logs import read_endpoints
+from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from support.fake_sglang import FakeSglang
 from support.plans import launch_for, plan_for, process, run_process, spec_for
@@ -51,6 +53,17 @@ def test_a_resumed_run_keeps_the_flags_that_shaped_its_checkpoint(tmp_path, monk
     monkeypatch.setattr(RunFolder, "attempts", lambda *_: [Record(path=tmp_path), Record(path=tmp_path / "failed")])
     given = flags(plan_for("miles", "b200x2", finished=10))
     assert (earlier | {"--mtp-loss-scaling-factor": 0}).items() <= given.items()
+
+
+def test_a_checkpoint_that_megatron_cannot_load_is_refused_before_any_job(monkeypatch):
+    monkeypatch.setattr(Checkpoints, "latest", lambda _: 10)
+    monkeypatch.setattr(Checkpoints, "flags_of", lambda *_: {"--optimizer-cpu-offload": True})
+    with pytest.raises(BadInput, match="without our optimizer hook"):
+        plan_for("miles", "h100x3")
+    assert plan_for("miles", "h100x3", "mopd", "updates=10").processes  # a finished run still opens
+    ours = flags(plan_for("miles", "h100x3", "mopd", "updates=10"))
+    monkeypatch.setattr(Checkpoints, "flags_of", lambda *_: ours)
+    assert plan_for("miles", "h100x3", finished=10).processes
 
 
 @both

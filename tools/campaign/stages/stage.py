@@ -15,6 +15,7 @@ from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
+from opd.tools.campaign.earlier_loss import with_earlier_loss
 from opd.tools.campaign.preview import CLUSTER_PORTS
 from opd.tools.campaign.probing import with_probe
 
@@ -55,6 +56,7 @@ class Campaign:
     def training_plan(self, launch: Launch) -> Plan:
         planned = smoke.for_launch(self.spec, self.adapter, launch.finished)
         plan = with_probe(self.adapter.plan(planned, launch), self.spec, launch)
+        plan = with_earlier_loss(plan, self.run, launch.finished)
         self.run.write_plan(plan)
         return plan
 
