@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from opd.shared.files import append_log, read_log
+from opd.shared.files import append_log, log_rows
 
 _HOUR_S = 3600
 _LONGEST_WINDOW_S = 14 * 86_400
@@ -30,7 +30,7 @@ def note_session(run: Path, session: str) -> None:
 
 
 def sessions_of(run: Path) -> dict[str, float]:
-    return {row["session"]: row["opened_at"] for row in read_log(run / "hosted" / "sessions.jsonl")}
+    return {row["session"]: row["opened_at"] for row in log_rows(run / "hosted" / "sessions.jsonl")}
 
 
 def windows(start: float, end: float) -> Iterator[tuple[datetime, datetime]]:

@@ -91,25 +91,34 @@ class _LogRow(dict[str, Any]):
         super().__delitem__(key)
 
 
-def read_log(path: Path) -> Iterator[_LogRow]:
-    """The rows of a JSON Lines file that a run appends to. A missing file is empty; a cut last line is left out."""
+def _numbered_values(path: Path) -> Iterator[tuple[int, Any]]:
     if not path.exists():
         return
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(file, start=1):
             line = line.removeprefix(codecs.BOM_UTF8)
             if not line.strip():
                 continue
             try:
-                row = _LogRow(**orjson.loads(line))
-            except (orjson.JSONDecodeError, TypeError):
+                yield number, orjson.loads(line)
+            except orjson.JSONDecodeError:
                 if line.endswith(b"\n"):
-                    raise BadInput(
-                        f"{path}, line {number}: not a valid JSON object. Mend or remove that line."
-                    ) from None
-            else:
-                row.where = f"{path}, line {number}"
-                yield row
+                    raise BadInput(f"{path}, line {number}: not valid JSON. Mend or remove that line.") from None
+
+
+def read_log(path: Path) -> Iterator[Any]:
+    """The rows of a JSON Lines file that a run appends to. A missing file is empty; a cut last line is left out."""
+    return (value for _, value in _numbered_values(path))
+
+
+def log_rows(path: Path) -> Iterator[_LogRow]:
+    """`read_log`, for rows that must be objects and have whatever field is asked of them."""
+    for number, value in _numbered_values(path):
+        if not isinstance(value, dict):
+            raise BadInput(f"{path}, line {number}: not a valid JSON object. Mend or remove that line.")
+        row = _LogRow(value)
+        row.where = f"{path}, line {number}"
+        yield row
 
 
 def json_lines(rows: Iterable[Any]) -> bytes:

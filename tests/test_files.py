@@ -80,7 +80,7 @@ def test_bytes_that_are_no_text_are_refused_with_their_line():
 
 def test_a_row_that_lacks_a_field_or_is_no_object_is_the_files_fault(tmp_path):
     (tmp_path / "log").write_text('{"a": 1}\n[1]\n')
-    rows = files.read_log(tmp_path / "log")
+    rows = files.log_rows(tmp_path / "log")
     row = next(rows)
     with pytest.raises(BadInput, match="line 1: this row has no b"):
         row["b"]

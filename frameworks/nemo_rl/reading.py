@@ -9,7 +9,7 @@ from typing import Any
 from opd.frameworks.common.logs import gradient, lines_with, number
 from opd.frameworks.nemo_rl import events
 from opd.shared.errors import BadInput
-from opd.shared.files import read_log, read_text
+from opd.shared.files import log_rows, read_text
 from opd.shared.records import Sample, Update
 
 Row = dict[str, float | None]
@@ -130,5 +130,5 @@ def samples(
     names = {path: re.fullmatch(r"train_data_step(\d+)\.jsonl", path.name) for path in output.glob("exp_*/*.jsonl")}
     for step, path in sorted((int(name[1]), path) for path, name in names.items() if name):
         if step in finished:
-            trained = (row for row in read_log(path) if row["sample_loss_mask"][0])
+            trained = (row for row in log_rows(path) if row["sample_loss_mask"][0])
             yield from (_sample(step, row, limits, decode) for row in trained)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opd.frameworks.common.logs import gradient, lines_with, number
-from opd.shared.files import read_log
+from opd.shared.files import log_rows
 from opd.shared.records import Sample, Update
 from opd.shared.tasks.scorer import THINK_END
 
@@ -105,4 +105,4 @@ def _sample(update: int, trace: dict[str, Any]) -> Sample:
 def samples(output: Path, finished: Container[int]) -> Iterator[Sample]:
     for step, folder in sorted(by_step(output.glob("rollouts/step_*")).items()):
         if step in finished:
-            yield from (_sample(step, trace) for trace in read_log(folder / "train" / "effective" / "traces.jsonl"))
+            yield from (_sample(step, trace) for trace in log_rows(folder / "train" / "effective" / "traces.jsonl"))

@@ -18,7 +18,7 @@ from opd.frameworks.verl.reader import METRICS, attempt_updates, read_updates
 from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
-from opd.shared.files import read_log
+from opd.shared.files import log_rows
 from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
@@ -134,9 +134,9 @@ class Verl(Adapter):
     def endpoints(self, attempt: Path) -> list[Endpoint]:
         return [
             Endpoint(name=row["name"], role=row["role"], metrics_url=f"http://{row['host']}:{row['port']}/metrics")
-            for row in read_log(attempt / ROLES)
+            for row in log_rows(attempt / ROLES)
             if row["port"]
         ]
 
     def placements(self, attempt: Path) -> list[Placement]:
-        return [Placement(role=row["role"], host=row["host"], gpus=row["gpus"]) for row in read_log(attempt / ROLES)]
+        return [Placement(role=row["role"], host=row["host"], gpus=row["gpus"]) for row in log_rows(attempt / ROLES)]

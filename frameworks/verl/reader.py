@@ -10,7 +10,7 @@ from typing import Any
 
 from opd.frameworks.common.logs import gradient, lines_with, number
 from opd.frameworks.verl.hooks.records import BATCHES
-from opd.shared.files import read_log
+from opd.shared.files import log_rows
 from opd.shared.records import Update
 
 METRICS = "metrics.jsonl"
@@ -77,7 +77,7 @@ def read_updates(files: Iterable[Path]) -> list[Update]:
 def attempt_updates(attempt: Path) -> list[Update]:
     """verl's metrics have no clock. Our sampler notes when each update began, and what it took."""
     updates = read_updates([attempt / METRICS])
-    batches = {row["update"]: row for row in read_log(attempt / BATCHES)}
+    batches = {row["update"]: row for row in log_rows(attempt / BATCHES)}
     for index, update in enumerate(updates):
         if batch := batches.get(update.update):
             ended_at = None if update.step_s is None else batch["began_at"] + update.step_s

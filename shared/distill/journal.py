@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from opd.shared.files import append_log, read_log
+from opd.shared.files import append_log, log_rows
 from opd.shared.records import Sample, Update
 
 
@@ -21,9 +21,9 @@ class Journal:
 
     def updates(self) -> list[Update]:
         rows: dict[int, dict[str, Any]] = {}
-        for row in read_log(self.updates_path):
+        for row in log_rows(self.updates_path):
             rows.setdefault(row["update"], {}).update(row)
         return [Update(**row) for row in rows.values()]
 
     def samples(self) -> Iterator[Sample]:
-        return (Sample(**row) for row in read_log(self.samples_path))
+        return (Sample(**row) for row in log_rows(self.samples_path))

@@ -12,7 +12,7 @@ import orjson
 
 from opd.shared.engines.responder import Reply, Responder
 from opd.shared.errors import BadInput
-from opd.shared.files import append_log, digest, read_json, read_log, stable_seed, write_json
+from opd.shared.files import append_log, digest, log_rows, read_json, stable_seed, write_json
 from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Difference, differences
@@ -100,7 +100,7 @@ class Benchmark:
 
     def _answered(self) -> Iterator[_Answer]:
         seen = set()
-        for row in read_log(self.responses):
+        for row in log_rows(self.responses):
             if row.get("error"):
                 continue
             if not (
