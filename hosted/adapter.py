@@ -14,9 +14,9 @@ from opd.shared.distill.accounting import note_loop
 from opd.shared.distill.journal import Journal
 from opd.shared.errors import BadInput, nearest
 from opd.shared.parity import FIELDS, FRAMEWORK, Ledger
+from opd.shared.plan import Deviation, Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Deviation, Plan
 from opd.shared.spec.hosted import HostedTeacher
 from opd.shared.spec.spec import Spec
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opd.hosted.service import Row, Stepped
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.spec.recipe import Optimizer, Sampling
 
 

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from opd.hosted.access import Access
 from opd.hosted.calls import Calls
 from opd.hosted.prices import Rates
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.models.tokens import Tokenizer
 from opd.shared.spec.recipe import Optimizer, Sampling
 from opd.shared.spec.spec import Spec

@@ -13,8 +13,8 @@ from opd.hosted.ledger import Ledger
 from opd.hosted.prompts import Prompts
 from opd.hosted.resources import lease_path
 from opd.hosted.service import Context, Ending, Sampler, Scorer, Service
-from opd.shared.engines.types import Completion
 from opd.shared.errors import OpdError, RunFailed
+from opd.shared.models.completion import Completion
 from opd.shared.spec.recipe import Sampling
 
 _TICK_S = 1

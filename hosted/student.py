@@ -16,8 +16,8 @@ from opd.shared.distill.batches import Batches
 from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.distill.roles import Rollout, Step
-from opd.shared.engines.types import Completion
 from opd.shared.errors import OpdError, RunFailed
+from opd.shared.models.completion import Completion
 from opd.shared.spec.spec import Spec
 
 _PROBE_TOKENS = 256

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opd.shared.errors import BadInput, RunFailed
+from opd.shared.plan import Endpoint, Placement, Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Endpoint, Placement, Plan
 from opd.shared.runtime.ports import BLOCK
 from opd.shared.spec.spec import Spec
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from opd.shared.spec.spec import Spec
 
 if TYPE_CHECKING:  # the runtime, on which these two are built, prices its own time
-    from opd.shared.attempts import Attempt
     from opd.shared.run_folder import RunFolder
+    from opd.shared.runtime.attempts import Attempt
 
 
 def is_gpu(reported: str, name: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from pydantic import BaseModel
 
 from opd.shared.errors import BadInput
-from opd.shared.runtime.plan import Deviation, Plan, Setting
+from opd.shared.plan import Deviation, Plan, Setting
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec

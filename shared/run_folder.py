@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypedDict, cast
 
-from opd.shared.attempts import Attempt, attempts_in
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json, user_path, write_json
-from opd.shared.runtime.plan import Plan
+from opd.shared.plan import Plan
+from opd.shared.runtime.attempts import Attempt, attempts_in
 from opd.shared.spec.loader import validated
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import Store

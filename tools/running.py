@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opd.shared.errors import BadInput
 from opd.shared.files import user_path
-from opd.shared.runtime.plan import Plan
+from opd.shared.plan import Plan
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import resolve, run_sets
 from opd.tools.campaign.campaign import run_members

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from opd.shared.adapter import Launch
 from opd.shared.distill.batches import Batches
+from opd.shared.plan import Process, python_module
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Process, python_module
 from opd.shared.tasks.problems import Problem, messages, system_prompt
 
 

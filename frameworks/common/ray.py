@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opd.frameworks.common.staging import hook, in_runtime
 from opd.shared.adapter import Launch
-from opd.shared.runtime.plan import Process
+from opd.shared.plan import Process
 from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
-from opd.shared.runtime.plan import Process
+from opd.shared.plan import Process
 from opd.shared.spec.spec import Spec
 
 PACKAGE = "opd_hooks"

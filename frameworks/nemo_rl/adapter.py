@@ -11,9 +11,9 @@ from opd.frameworks.nemo_rl import planning, reading
 from opd.frameworks.nemo_rl.places import CONFIG, OUTPUT, ROLES, checkpoints, tokenizer_copy
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.files import read_json, read_text
+from opd.shared.plan import Placement, Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Placement, Plan
 from opd.shared.spec.spec import Spec
 
 

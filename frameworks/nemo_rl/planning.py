@@ -16,7 +16,7 @@ from opd.frameworks.nemo_rl.settings import account
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
 from opd.shared.parity import Ledger, nested
-from opd.shared.runtime.plan import Plan, Process
+from opd.shared.plan import Plan, Process
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec

@@ -6,9 +6,9 @@ from pathlib import Path
 from opd.frameworks.prime_rl import planning, reading
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, TRAINER_OUTPUT, state_folder
 from opd.shared.adapter import Adapter, Launch
+from opd.shared.plan import Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
 
 

@@ -13,7 +13,7 @@ from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput, nearest
 from opd.shared.files import PACKAGE
 from opd.shared.parity import Ledger, nested
-from opd.shared.runtime.plan import Plan, Process
+from opd.shared.plan import Plan, Process
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec

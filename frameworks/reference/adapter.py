@@ -11,8 +11,8 @@ from opd.shared.distill.journal import Journal
 from opd.shared.engines.launch import builtin_server, require_torch, torch_env
 from opd.shared.errors import BadInput
 from opd.shared.parity import Ledger
+from opd.shared.plan import Plan, Process, python_module
 from opd.shared.records import Sample, Update
-from opd.shared.runtime.plan import Plan, Process, python_module
 from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
 

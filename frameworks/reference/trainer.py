@@ -8,14 +8,14 @@ from pathlib import Path
 
 from opd.frameworks.reference.config import TrainerConfig
 from opd.frameworks.reference.learner import TorchLearner
+from opd.shared.child import run_as_child
 from opd.shared.distill.batches import Batches
 from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.engines.client import EngineClient
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.models.loading import load_model, pick_device
 from opd.shared.models.tokens import Tokenizer, load_tokenizer, problem_prompt
-from opd.shared.runtime.child import run_as_child
 from opd.shared.spec.recipe import Recipe, Sampling
 from opd.shared.tasks.problems import Problem, system_prompt
 from opd.shared.tasks.store import Store

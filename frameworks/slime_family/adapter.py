@@ -31,9 +31,9 @@ from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import RunFailed
 from opd.shared.files import read_json
 from opd.shared.parity import FRAMEWORK, SITE, Ledger
+from opd.shared.plan import Endpoint, Placement, Plan, Process
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Endpoint, Placement, Plan, Process
 from opd.shared.spec.spec import Spec
 
 _HOOK_SETTINGS, _PROMPTS, _LOG = "hooks.yaml", "prompts.jsonl", "logs/trainer.log"

@@ -10,8 +10,8 @@ from typing import Any
 from opd.frameworks.common.logs import gradient, lines_with, number, python_dict
 from opd.frameworks.slime_family.hooks.engines import LISTED
 from opd.frameworks.slime_family.hooks.rollout import CANCELLED, STALE
+from opd.shared.plan import Endpoint, Placement
 from opd.shared.records import Update
-from opd.shared.runtime.plan import Endpoint, Placement
 
 Metrics = dict[str, float | None]
 

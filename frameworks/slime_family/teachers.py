@@ -7,7 +7,7 @@ from opd.frameworks.slime_family.hooks.flags import command_line
 from opd.frameworks.slime_family.settings import CONTEXT_MARGIN
 from opd.shared.adapter import Launch
 from opd.shared.parity import Ledger
-from opd.shared.runtime.plan import Process
+from opd.shared.plan import Process
 
 
 def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[Process], dict[str, list[str]]]:

@@ -20,9 +20,9 @@ from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
 from opd.shared.files import log_rows
 from opd.shared.parity import FRAMEWORK, Ledger
+from opd.shared.plan import Endpoint, Placement, Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Endpoint, Placement, Plan
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.spec import Spec
 

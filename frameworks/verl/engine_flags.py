@@ -9,7 +9,7 @@ from opd.frameworks.common import staging
 from opd.shared.adapter import Launch
 from opd.shared.engines import flag_check
 from opd.shared.parity import nested
-from opd.shared.runtime.plan import Process
+from opd.shared.plan import Process
 from opd.shared.spec.spec import Spec
 
 _SCRIPT = f"{staging.FOLDER}/{staging.PACKAGE}/flag_check.py"

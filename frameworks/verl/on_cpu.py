@@ -9,7 +9,7 @@ from opd.frameworks.verl.hooks.cpu.forks import SOCKET
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
 from opd.shared.parity import FRAMEWORK, Ledger
-from opd.shared.runtime.plan import Process
+from opd.shared.plan import Process
 from opd.shared.spec.layout import Layout, Node
 from opd.shared.spec.site import Site
 from opd.shared.spec.spec import Spec

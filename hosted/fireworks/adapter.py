@@ -7,7 +7,7 @@ from opd.hosted.layout import hosted_layout
 from opd.hosted.prices import model_id
 from opd.hosted.service import Context, Service
 from opd.shared.errors import BadInput
-from opd.shared.runtime.plan import Deviation
+from opd.shared.plan import Deviation
 from opd.shared.spec.spec import Spec
 
 

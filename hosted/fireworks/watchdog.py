@@ -16,7 +16,7 @@ from opd.hosted.access import key_for
 from opd.hosted.fireworks.control import UNDER_WAY, came_late, release
 from opd.hosted.resources import Resource, Resources, lease_path
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.runtime.plan import python_module
+from opd.shared.plan import python_module
 
 _LATE_CREATION_S = 600  # the SDK retries a creation for 300 s, and its last request may take a while
 _KEEP_TRYING_S = 7 * 86_400

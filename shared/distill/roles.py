@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.tasks.problems import Problem
 
 

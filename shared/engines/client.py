@@ -10,8 +10,8 @@ from typing import Any, TypedDict
 import orjson
 import requests
 
-from opd.shared.engines.types import Completion
 from opd.shared.errors import RunFailed
+from opd.shared.models.completion import Completion
 from opd.shared.spec.recipe import Sampling
 
 

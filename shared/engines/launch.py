@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Mapping
 
 from opd.shared.errors import BadInput
-from opd.shared.runtime.plan import Process, python_module
+from opd.shared.plan import Process, python_module
 
 
 def require_torch() -> None:

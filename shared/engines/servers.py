@@ -8,7 +8,7 @@ import orjson
 
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json
-from opd.shared.runtime.plan import Process
+from opd.shared.plan import Process
 from opd.shared.spec.cluster import Runtime
 
 _OURS = ("host", "port", "model", "model-path", "served-model-name")

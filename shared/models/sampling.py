@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.models.loading import Model
 from opd.shared.models.scoring import padded
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import yaml
 
-from opd.shared.attempts import Attempt
 from opd.shared.errors import BadInput
 from opd.shared.files import OF_LOGS, as_text
+from opd.shared.runtime.attempts import Attempt
 
 _CHUNK = 4 * 2**20
 _LINE = 2_000

@@ -2,7 +2,7 @@
 
 import time
 
-from opd.shared.attempts import Attempt, Outcome
+from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.rendezvous import Board
 
 _ANSWER_S = 8

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from opd.shared.attempts import Attempt, Outcome
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import log_tail, remove_partials
+from opd.shared.plan import python_module
 from opd.shared.runtime import ending, processes
+from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.lock import Lock
-from opd.shared.runtime.plan import python_module
 from opd.shared.runtime.supervisor import Supervisor, is_ready
 
 Watch = Callable[[], Outcome | None]

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opd.shared.attempts import Attempt
+from opd.shared.plan import Plan
 from opd.shared.runtime import guard, slurm
 from opd.shared.runtime.allocation import HOST, Allocation, Node, node_name, scratch_for, usable_cores
+from opd.shared.runtime.attempts import Attempt
 from opd.shared.runtime.containers.mounts import mounts_for
 from opd.shared.runtime.guard import Running
 from opd.shared.runtime.lock import Lock
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.site import Site
 
 __all__ = ["HOST", "Running", "allocation_for", "launched"]

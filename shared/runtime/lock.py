@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opd.shared.attempts import attempts_in
 from opd.shared.errors import BadInput
 from opd.shared.files import remove_partials
 from opd.shared.runtime import processes
+from opd.shared.runtime.attempts import attempts_in
 
 LOCK_FILE = ".lock"
 

@@ -7,11 +7,11 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from opd.shared.attempts import Attempt, Outcome
 from opd.shared.cost import is_gpu
+from opd.shared.plan import Plan
 from opd.shared.runtime import stacks
 from opd.shared.runtime.allocation import Node
-from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.ports import is_free
 from opd.shared.runtime.rendezvous import Board
 

@@ -15,8 +15,8 @@ from collections.abc import Callable, Collection
 
 import psutil
 
-from opd.shared.attempts import Attempt
 from opd.shared.files import digest
+from opd.shared.runtime.attempts import Attempt
 
 MARKER = "OPD_ATTEMPT_MARKER"
 

@@ -7,11 +7,11 @@ import subprocess
 from pathlib import Path
 
 from opd.shared.files import digest, write_bytes
+from opd.shared.plan import Process
 from opd.shared.runtime import processes
 from opd.shared.runtime.allocation import Allocation
 from opd.shared.runtime.containers import Container, Place, container_for, container_of
 from opd.shared.runtime.containers.interface import kernel_root
-from opd.shared.runtime.plan import Process
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.site import Site
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import psutil
 import requests
 
-from opd.shared.attempts import Attempt, Outcome
 from opd.shared.engines.client import direct_session
 from opd.shared.files import log_tail, write_bytes
+from opd.shared.plan import Process
 from opd.shared.runtime import ending, processes, stacks
-from opd.shared.runtime.plan import Process
+from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.spawning import FLIGHT_RECORDER, Spawner, kernel_root
 from opd.shared.spec.fields import clock
 from opd.shared.telemetry.capture import Capture

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opd.shared.attempts import Outcome
 from opd.shared.cost import cost_usd
 from opd.shared.records import Update
+from opd.shared.runtime.attempts import Outcome
 from opd.shared.spec.fields import clock
 from opd.shared.spec.spec import Spec
 

@@ -8,7 +8,11 @@ from types import CodeType, ModuleType
 
 MODULES = {
     "opd.frameworks.common.ledger": "opd.shared.parity",
+    "opd.shared.attempts": "opd.shared.runtime.attempts",
+    "opd.shared.engines.types": "opd.shared.models.completion",
     "opd.shared.runtime.board": "opd.shared.runtime.rendezvous",
+    "opd.shared.runtime.child": "opd.shared.child",
+    "opd.shared.runtime.plan": "opd.shared.plan",
     "opd.tools.analysis.damage": "opd.tools.analysis.partial_reads",
     "opd.tools.analysis.importing": "opd.tools.analysis.importers.importing",
     "opd.tools.analysis.model_size": "opd.shared.models.shape",

@@ -18,12 +18,12 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from opd.shared.attempts import Outcome
 from opd.shared.distill.journal import Journal
 from opd.shared.engines.metric_names import PROCESS_START
 from opd.shared.files import read_log
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Outcome
 from opd.shared.tasks.store import sources, splits_of
 from opd.shared.telemetry.capture import Capture, wanted_series
 from opd.tools.analysis.case_study import write_case_study

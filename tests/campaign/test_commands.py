@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from opd.shared.attempts import Start, new_attempt
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.spec.loader import load_recipe
 from opd.tools.campaign import resolve
 from opd.tools.campaign.assets import check_teachers

@@ -1,5 +1,5 @@
-from opd.shared.attempts import Start, new_attempt, write_plan
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Start, new_attempt, write_plan
 from opd.tools.campaign.earlier_loss import with_earlier_loss
 from support.plans import plan_for
 

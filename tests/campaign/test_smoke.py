@@ -1,8 +1,8 @@
 import pytest
 
 from opd.frameworks.reference.adapter import Reference
-from opd.shared.attempts import Start, new_attempt
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Start, new_attempt
 from opd.tools.campaign.executors.resources import cost_ceiling, requests
 from opd.tools.campaign.resolve import members_of, resolve_all
 from opd.tools.campaign.stored_spec import changes

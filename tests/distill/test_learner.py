@@ -5,8 +5,8 @@ import torch
 
 from opd.frameworks.reference.learner import TorchLearner, distillation_loss
 from opd.shared.distill.roles import Rollout
-from opd.shared.engines.types import Completion
 from opd.shared.errors import RunFailed
+from opd.shared.models.completion import Completion
 from opd.shared.models.loading import load_model
 from opd.shared.spec.recipe import Optimizer
 

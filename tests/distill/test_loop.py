@@ -10,7 +10,7 @@ from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.distill.roles import Step
 from opd.shared.distill.schedule import lr_factor
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.spec.loader import load_recipe
 from opd.shared.tasks.problems import Problem
 

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from opd.shared.attempts import Start, attempts_in, new_attempt
 from opd.shared.engines import metric_names
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.probe import probe
@@ -22,9 +21,10 @@ from opd.shared.miniature.targets import target
 from opd.shared.models.loading import load_model
 from opd.shared.models.scoring import response_logprobs
 from opd.shared.models.tokens import chat_prompt, load_tokenizer
+from opd.shared.plan import Plan
+from opd.shared.runtime.attempts import Start, attempts_in, new_attempt
 from opd.shared.runtime.local import HOST, launched
 from opd.shared.runtime.lock import locked
-from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.spec.loader import load_recipe, load_site
 from opd.shared.tasks.problems import messages

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from opd.shared.attempts import attempts_in
 from opd.shared.engines.chat import ChatResponder
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.responder import Reply, Responder
@@ -15,6 +14,7 @@ from opd.shared.engines.servers import Serving, engine_server
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.models.loading import load_model
 from opd.shared.models.tokens import load_tokenizer
+from opd.shared.runtime.attempts import attempts_in
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.loader import load_recipe, load_spec
 from opd.shared.spec.recipe import Sampling

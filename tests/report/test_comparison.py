@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from opd.shared.plan import Deviation, Plan, Setting
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Deviation, Plan, Setting
 from opd.shared.spec.loader import load_layout
 from opd.tools.analysis import noise
 from opd.tools.analysis.case_study import build_case_study

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from opd.shared.errors import BadInput, RunFailed
+from opd.shared.plan import Plan, Process
 from opd.shared.runtime.allocation import Allocation, Node
 from opd.shared.runtime.containers import container_for
 from opd.shared.runtime.containers.mounts import mounts_for
 from opd.shared.runtime.node_checks import low_limits
-from opd.shared.runtime.plan import Plan, Process
 from opd.shared.runtime.spawning import Spawner
 from opd.shared.spec.loader import load_site
 from opd.shared.spec.site import Site

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opd.shared.attempts import Outcome, Start, new_attempt
 from opd.shared.files import write_bytes
 from opd.shared.runtime import diagnosis
+from opd.shared.runtime.attempts import Outcome, Start, new_attempt
 from support.commands import SAMPLES, needs_samples
 
 # Model-written and model-labelled, from the programs' usual wordings.

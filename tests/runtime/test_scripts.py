@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opd.shared.plan import Process
 from opd.shared.runtime.allocation import Allocation, Node, in_layout_order
 from opd.shared.runtime.node_checks import gpu_findings
-from opd.shared.runtime.plan import Process
 from opd.shared.runtime.spawning import Spawner
 from opd.shared.spec.loader import load_site
 from support.commands import sets

@@ -7,12 +7,12 @@ import sys
 import psutil
 import pytest
 
-from opd.shared.attempts import Outcome, Start, attempts_in, new_attempt
 from opd.shared.errors import BadInput, RunFailed
+from opd.shared.plan import Plan, Process
 from opd.shared.runtime import ending
 from opd.shared.runtime.allocation import Allocation, Node, scratch_for
+from opd.shared.runtime.attempts import Outcome, Start, attempts_in, new_attempt
 from opd.shared.runtime.lock import locked
-from opd.shared.runtime.plan import Plan, Process
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.spec.site import Site
 from support import launching

@@ -2,9 +2,9 @@
 
 import pytest
 
-from opd.shared.attempts import Start, new_attempt
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.spec.loader import load_layout, load_spec
 from opd.tools.campaign.resolve import members_of, resolve
 

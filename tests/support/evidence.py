@@ -5,12 +5,12 @@ import random
 
 import numpy as np
 
-from opd.shared.attempts import Outcome, Start, new_attempt
 from opd.shared.distill.journal import Journal
 from opd.shared.files import append_log, write_json
+from opd.shared.plan import Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.attempts import Outcome, Start, new_attempt
 from opd.shared.spec.loader import load_spec
 
 GENERATED = 'vllm:generation_tokens_total{engine="0"}'

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from opd.shared.attempts import Start, new_attempt
+from opd.shared.plan import Plan
+from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.runtime.local import launched
 from opd.shared.runtime.lock import locked
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.site import Site
 
 

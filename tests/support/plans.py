@@ -13,8 +13,8 @@ import pytest
 from opd.frameworks.common.staging import FOLDER
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Launch
-from opd.shared.attempts import write_plan
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import write_plan
 from opd.shared.spec.loader import load_spec
 from opd.shared.tasks.store import FROZEN
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from opd.frameworks.registry import adapter_for
-from opd.shared.attempts import write_plan
+from opd.shared.runtime.attempts import write_plan
 from support.commands import ROOT, Result
 from support.plans import launch_for, process, spec_for
 

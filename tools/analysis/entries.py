@@ -11,8 +11,8 @@ from typing import Any
 
 from opd.shared.files import digest, read_json
 from opd.shared.parity import SITE
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder, checkpoint_name
-from opd.shared.runtime.plan import Plan
 from opd.shared.statistics import problem_means
 from opd.tools.analysis.formulas import known, mean
 from opd.tools.analysis.partial_reads import UNREADABLE, as_we_wrote_it

@@ -10,9 +10,9 @@ from typing import Any
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Adapter
-from opd.shared.attempts import Attempt, Outcome, Start, attempts_in
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Attempt, Outcome, Start, attempts_in
 from opd.tools.analysis import imported
 from opd.tools.analysis.partial_reads import UNREADABLE, Missing, without_damaged_lines
 from opd.tools.analysis.schema import Cells

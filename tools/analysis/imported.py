@@ -8,11 +8,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from opd.shared.attempts import Attempt, Outcome, Start, new_attempt
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json, write_json
 from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Attempt, Outcome, Start, new_attempt
 from opd.shared.spec.loader import validated
 from opd.shared.spec.spec import Spec
 from opd.tools.analysis.schema import Cells

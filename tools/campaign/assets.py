@@ -10,13 +10,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from opd.shared import weights
+from opd.shared.child import run_as_child
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import digest, new_folder, remove_partials
 from opd.shared.hub import download
 from opd.shared.models.tokens import load_tokenizer, problem_prompt
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
-from opd.shared.runtime.child import run_as_child
 from opd.shared.runtime.containers import Container, container_of
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec

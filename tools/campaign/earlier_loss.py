@@ -1,8 +1,8 @@
 """A resumed run whose first updates were trained with another loss, as after an upgrade."""
 
 from opd.shared.parity import MEASURED
+from opd.shared.plan import Deviation, Plan
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Deviation, Plan
 from opd.shared.spec.spec import differences
 
 

@@ -3,11 +3,11 @@
 import time
 from pathlib import Path
 
-from opd.shared.attempts import Attempt
 from opd.shared.errors import BadInput, choose
 from opd.shared.files import log_tail
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
+from opd.shared.runtime.attempts import Attempt
 from opd.tools.campaign.chain import Chain, jobs_folder
 
 

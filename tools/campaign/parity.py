@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial, user_path, write_json
 from opd.shared.parity import FIELDS, FRAMEWORK, SITE, TOPICS, standing
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.attempts import write_plan
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.preview import preview
 from opd.tools.report.terminal import console, say, table

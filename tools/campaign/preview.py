@@ -2,9 +2,9 @@
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Adapter, Launch
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.allocation import HOST
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
 
 CLUSTER_PORTS = 2_000

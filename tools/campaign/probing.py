@@ -6,13 +6,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from opd.shared.adapter import Launch
+from opd.shared.child import run_as_child
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.probe import probe
 from opd.shared.miniature.targets import target
 from opd.shared.models.tokens import chat_prompt, load_tokenizer
+from opd.shared.plan import Plan, Process, python_module
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.child import run_as_child
-from opd.shared.runtime.plan import Plan, Process, python_module
 from opd.shared.runtime.supervisor import is_ready
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import messages, system_prompt

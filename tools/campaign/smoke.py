@@ -2,8 +2,8 @@
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Adapter
-from opd.shared.attempts import Attempt
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Attempt
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.site import Site
 from opd.shared.spec.spec import Spec, differences

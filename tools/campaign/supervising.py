@@ -4,14 +4,14 @@ import time
 import traceback
 
 from opd.frameworks.registry import adapter_for
-from opd.shared.attempts import Outcome
 from opd.shared.cost import spent_usd
 from opd.shared.files import log_tail, write_json
+from opd.shared.plan import Deviation, Placement
 from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import Outcome
 from opd.shared.runtime.guard import supervise
 from opd.shared.runtime.node_checks import check_node
-from opd.shared.runtime.plan import Deviation, Placement
 from opd.shared.runtime.supervisor import Supervisor
 from opd.shared.runtime.watchdog import Watchdog
 from opd.tools.campaign import smoke

@@ -50,10 +50,10 @@ def diagnose(
     as_json: Json = False,
 ) -> None:
     """The first cause of a failure, its evidence, and what to do about it."""
-    from opd.shared.attempts import Attempt
     from opd.shared.errors import BadInput
     from opd.shared.files import user_path
     from opd.shared.run_folder import RunFolder
+    from opd.shared.runtime.attempts import Attempt
     from opd.shared.runtime.diagnosis import diagnose_attempt, diagnose_logs
     from opd.tools.campaign.status import diagnose_run
 

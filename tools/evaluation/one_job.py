@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from opd.shared.errors import BadInput, RunFailed
+from opd.shared.plan import python_module
 from opd.shared.runtime import slurm
-from opd.shared.runtime.plan import python_module
 from opd.shared.spec.site import Site
 from opd.tools.report.terminal import say
 

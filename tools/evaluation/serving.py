@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from opd.shared.attempts import Start, new_attempt
 from opd.shared.engines.chat import IN_FLIGHT, ChatResponder, model_card
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.launch import builtin_server, require_torch
 from opd.shared.engines.servers import Serving, engine_server
 from opd.shared.errors import BadInput
+from opd.shared.plan import Plan, Process
 from opd.shared.runtime.allocation import usable_cores
+from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.runtime.local import HOST, launched
 from opd.shared.runtime.lock import Lock
-from opd.shared.runtime.plan import Plan, Process
 from opd.shared.runtime.ports import BLOCK, claimed_ports
 from opd.shared.runtime.supervisor import is_ready
 from opd.shared.spec.spec import Spec

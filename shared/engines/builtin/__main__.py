@@ -9,10 +9,10 @@ from typing import Any
 
 import orjson
 
+from opd.shared.child import run_as_child
 from opd.shared.engines.builtin.api import Api, UnknownModel
 from opd.shared.engines.builtin.engine import Engine
 from opd.shared.models.loading import pick_device
-from opd.shared.runtime.child import run_as_child
 
 
 class Server(ThreadingHTTPServer):

@@ -8,7 +8,7 @@ from typing import Any
 from opd.shared.engines.builtin.engine import Engine
 from opd.shared.engines.builtin.metrics import Metrics
 from opd.shared.engines.builtin.protocol import ChatRequest, CompletionRequest, Request
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.models.sampling import Shaping
 
 

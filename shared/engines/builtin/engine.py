@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from opd.shared.engines.builtin.metrics import Metrics
-from opd.shared.engines.types import Completion
 from opd.shared.models import loading
+from opd.shared.models.completion import Completion
 from opd.shared.models.sampling import Shaping, pick, sample
 from opd.shared.models.scoring import micro_batches, next_token_logprobs, padded
 from opd.shared.models.tokens import chat_prompt, load_tokenizer

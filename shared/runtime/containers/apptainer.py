@@ -4,8 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from opd.shared.plan import Process
 from opd.shared.runtime.containers.interface import Container, Place
-from opd.shared.runtime.plan import Process
 
 
 def _overlays(node: int, place: Place) -> Path:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from opd.shared.files import digest
+from opd.shared.plan import Process
 from opd.shared.runtime.allocation import Allocation
-from opd.shared.runtime.plan import Process
 from opd.shared.spec.site import Site
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opd.shared.files import digest
+from opd.shared.plan import Process
 from opd.shared.runtime import slurm
 from opd.shared.runtime.containers.interface import Container, Place
-from opd.shared.runtime.plan import Process
 
 # Enroot's own, and a limit: mksquashfs would take a quarter of the node's memory, which is more than the job has.
 _SQUASH_OPTIONS = "-comp lzo -noD -exit-on-error -mem 4G"

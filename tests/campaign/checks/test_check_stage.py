@@ -9,13 +9,13 @@ import pytest
 
 from opd.frameworks.reference.adapter import Reference
 from opd.frameworks.registry import CLUSTER_FRAMEWORKS
-from opd.shared.attempts import Start, new_attempt
 from opd.shared.engines import flag_check
 from opd.shared.engines.servers import Serving, engine_server
 from opd.shared.files import write_bytes
+from opd.shared.plan import Plan, Process
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
-from opd.shared.runtime.plan import Plan, Process
+from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.loader import load_spec
 from opd.tools.campaign.checks import check_stage

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from opd.shared.attempts import Outcome, Start, new_attempt
 from opd.shared.engines.probe import probe
 from opd.shared.errors import RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
+from opd.shared.runtime.attempts import Outcome, Start, new_attempt
 from opd.shared.runtime.containers import container_for
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.cluster import Slurm

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from opd.shared.attempts import Outcome, Start, new_attempt
 from opd.shared.errors import RunFailed
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.allocation import Allocation, Node
-from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.attempts import Outcome, Start, new_attempt
 from opd.tools.campaign.chain import Chain, StageJob
 from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors.slurm import jobs

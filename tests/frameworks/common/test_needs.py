@@ -8,7 +8,7 @@ import pytest
 
 from opd.frameworks.common import staging
 from opd.frameworks.reference.adapter import Reference
-from opd.shared.runtime.plan import Plan
+from opd.shared.plan import Plan
 from support.plans import launch_for, run_process, spec_for
 
 

@@ -17,8 +17,8 @@ from opd.frameworks.common.staging import check_files, hook_files, version_proce
 from opd.shared.distill.batches import Batches
 from opd.shared.errors import BadInput
 from opd.shared.parity import FIELDS, HANDLED_BY_CAMPAIGN, Ledger, flattened, nested, unaccounted
+from opd.shared.plan import Plan
 from opd.shared.records import Sample
-from opd.shared.runtime.plan import Plan
 from support.plans import launch_for, prepared_run, run_process, spec_for
 
 

@@ -8,9 +8,9 @@ from tokenizers import Tokenizer, models
 
 from opd.frameworks.nemo_rl import prompts
 from opd.frameworks.nemo_rl.adapter import NemoRL
-from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
 from opd.shared.files import read_log
+from opd.shared.runtime.attempts import write_plan
 from support.commands import SAMPLES, needs_samples
 from support.nemo_stand_in import FIRST_EVENT, dumped, events, metrics
 from support.plans import launch_for, prepared_run, spec_for

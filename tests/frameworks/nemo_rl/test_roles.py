@@ -5,8 +5,8 @@ import tempfile
 import pytest
 
 from opd.frameworks.nemo_rl.adapter import NemoRL
-from opd.shared.attempts import write_plan
-from opd.shared.runtime.plan import Placement
+from opd.shared.plan import Placement
+from opd.shared.runtime.attempts import write_plan
 from support.commands import background
 from support.plans import plan_for, process
 

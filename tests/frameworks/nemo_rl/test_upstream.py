@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from opd.frameworks.nemo_rl.adapter import NemoRL
-from opd.shared.attempts import write_plan
 from opd.shared.distill.schedule import lr_factor
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import write_plan
 from support.checkouts import checkout
 from support.plans import launch_for, process, spec_for
 

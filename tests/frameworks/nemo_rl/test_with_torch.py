@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from opd.frameworks.nemo_rl.adapter import NemoRL
-from opd.shared.attempts import write_plan
+from opd.shared.runtime.attempts import write_plan
 from support.checkouts import checkout
 from support.gradients import gradient_errors
 from support.plans import launch_for, spec_for

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from opd.frameworks.prime_rl.adapter import PrimeRL
-from opd.shared.attempts import write_plan
+from opd.shared.runtime.attempts import write_plan
 from support.checkouts import checkout
 from support.commands import ROOT
 from support.gradients import gradient_errors

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from opd.frameworks.verl.adapter import PIN
-from opd.shared.attempts import write_plan
 from opd.shared.parity import flattened
+from opd.shared.runtime.attempts import write_plan
 from support.plans import plan_for, process, run_process, verl_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("verl")]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from opd.frameworks.verl.objective import GRADIENT_ERROR
-from opd.shared.attempts import write_plan
+from opd.shared.runtime.attempts import write_plan
 from opd.shared.spec.loader import builtin_layouts
 from support.gradients import gradient_errors
 from support.plans import plan_for, process, verl_python

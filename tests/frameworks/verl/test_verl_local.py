@@ -10,7 +10,7 @@ from opd.frameworks.reference.learner import TorchLearner
 from opd.frameworks.verl.adapter import Verl
 from opd.frameworks.verl.checkpoints import saved_folder
 from opd.shared.distill.roles import Rollout
-from opd.shared.engines.types import Completion
+from opd.shared.models.completion import Completion
 from opd.shared.models.loading import load_model
 from opd.shared.models.scoring import response_logprobs
 from opd.shared.models.tokens import load_tokenizer, problem_prompt

@@ -6,7 +6,7 @@ from pathlib import Path
 from opd.frameworks.common import staging
 from opd.shared.adapter import Adapter
 from opd.shared.distill.journal import Journal
-from opd.shared.runtime.plan import Plan, Process
+from opd.shared.plan import Plan, Process
 
 PROGRAM = Path(__file__).with_name("toy_program.py")
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Launch
-from opd.shared.attempts import Attempt
 from opd.shared.engines import flag_check
 from opd.shared.files import digest, log_tail, read_json, write_json
+from opd.shared.plan import Plan, Process
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
+from opd.shared.runtime.attempts import Attempt
 from opd.shared.runtime.containers import container_of
-from opd.shared.runtime.plan import Plan, Process
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.checks.versions import version_difference

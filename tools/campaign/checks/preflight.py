@@ -12,11 +12,11 @@ from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
 from opd.shared.runtime import slurm
 from opd.shared.runtime.containers import container_of
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
 from opd.shared.spec.spec import Spec

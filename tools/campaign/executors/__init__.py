@@ -2,8 +2,8 @@
 
 import pkgutil
 
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.chain import jobs_folder

@@ -8,9 +8,9 @@ from pathlib import Path
 from opd.frameworks.registry import adapter_for
 from opd.shared.cost import spent_usd
 from opd.shared.errors import BadInput, OpdError
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import Lock
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
 from opd.tools.campaign.assets import adopt_folders

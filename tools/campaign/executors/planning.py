@@ -4,17 +4,17 @@ import shlex
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
-from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
 from opd.shared.files import write_bytes
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
 from opd.shared.runtime import slurm
 from opd.shared.runtime.allocation import Allocation, Node
+from opd.shared.runtime.attempts import write_plan
 from opd.shared.runtime.containers import container_of
 from opd.shared.runtime.containers.mounts import mounts_for
 from opd.shared.runtime.lock import locked
-from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.spawning import Spawner
 from opd.shared.spec.recipe import is_folder
 from opd.shared.spec.spec import Spec

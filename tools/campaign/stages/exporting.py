@@ -6,9 +6,9 @@ from pathlib import Path
 from opd.frameworks.registry import adapter_for
 from opd.shared import weights
 from opd.shared.errors import BadInput, OpdError, RunFailed
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.allocation import HOST, usable_cores
-from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.exports import unexported

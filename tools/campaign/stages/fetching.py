@@ -1,8 +1,8 @@
 """The data, and the `assets` stage: models and images."""
 
 from opd.shared.engines.launch import torch_env
+from opd.shared.plan import Plan, Process, python_module
 from opd.shared.runtime.local import launched
-from opd.shared.runtime.plan import Plan, Process, python_module
 from opd.shared.tasks.store import sources, splits_of
 from opd.tools.campaign.assets import check_prompts, check_teachers, lacks_assets
 from opd.tools.campaign.stages.stage import Campaign, Stage

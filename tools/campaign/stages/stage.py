@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from opd.shared.adapter import Adapter, Launch
-from opd.shared.attempts import Attempt, Start, new_attempt
 from opd.shared.cost import usd
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
 from opd.shared.runtime.allocation import scratch_for
+from opd.shared.runtime.attempts import Attempt, Start, new_attempt
 from opd.shared.runtime.local import launched
 from opd.shared.runtime.lock import Lock
-from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke

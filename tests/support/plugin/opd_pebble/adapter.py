@@ -2,8 +2,8 @@ from opd.frameworks.common import staging
 from opd.shared.adapter import Adapter
 from opd.shared.files import read_log
 from opd.shared.parity import FIELDS, FRAMEWORK, Ledger
+from opd.shared.plan import Plan
 from opd.shared.records import Update
-from opd.shared.runtime.plan import Plan
 
 
 class Pebble(Adapter):

@@ -18,9 +18,9 @@ from opd.hosted.student import lora_identity
 from opd.shared.cost import cost_usd
 from opd.shared.errors import BadInput
 from opd.shared.models.tokens import load_tokenizer
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import locked
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
 from opd.tools.campaign.executors.hosted.control import cancel_hosted, release_leftovers, spent_usd, stopping_gently

@@ -5,11 +5,11 @@ from opd.hosted.adapter import HostedAdapter
 from opd.hosted.estimate import estimate, expected_lengths
 from opd.hosted.prices import Rates, below_list, model_id, rates_for, usd_per_hour
 from opd.shared.adapter import Launch
-from opd.shared.attempts import write_plan
 from opd.shared.errors import BadInput
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.attempts import write_plan
 from opd.shared.runtime.lock import locked
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.executors.planning import say_deviations
 from opd.tools.campaign.stored_spec import store_spec

@@ -13,15 +13,15 @@ from opd.hosted.service import Sampler, Weights
 from opd.hosted.session import Session
 from opd.hosted.student import distil
 from opd.hosted.teachers import Teacher
-from opd.shared.attempts import Attempt, Outcome
 from opd.shared.distill.batches import Batches
 from opd.shared.distill.journal import Journal
 from opd.shared.distill.roles import Step
 from opd.shared.engines.responder import Reply, Responder
 from opd.shared.errors import BadInput, OpdError, RunFailed
 from opd.shared.files import append_log
+from opd.shared.plan import Plan
 from opd.shared.run_folder import checkpoint_name
-from opd.shared.runtime.plan import Plan
+from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.tasks.problems import Problem
 from opd.tools.campaign.stages.stage import Campaign
 from opd.tools.evaluation.benchmark import Benchmark

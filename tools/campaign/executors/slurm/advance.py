@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
-from opd.shared.attempts import Attempt, Outcome
 from opd.shared.errors import OpdError
 from opd.shared.files import log_tail
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import ending, slurm
+from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec

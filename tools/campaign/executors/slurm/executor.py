@@ -5,10 +5,10 @@ from pathlib import Path
 
 from opd.shared.errors import RunFailed
 from opd.shared.files import read_json
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.lock import locked
-from opd.shared.runtime.plan import Plan
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
 from opd.tools.campaign.assets import check_prompts

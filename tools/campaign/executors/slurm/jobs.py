@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
-from opd.shared.attempts import Attempt, Outcome
+from opd.shared.child import run_as_child
 from opd.shared.errors import RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.allocation import Node, in_layout_order, node_name, own_address, usable_cores
-from opd.shared.runtime.child import run_as_child
+from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.guard import guarded
 from opd.shared.runtime.local import allocation_for
 from opd.shared.runtime.lock import break_lock, locked

@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field
 
 from opd.shared.errors import OpdError
 from opd.shared.files import new_folder, read_json, write_bytes, write_json
+from opd.shared.plan import Plan
 from opd.shared.runtime.allocation import Allocation
-from opd.shared.runtime.plan import Plan
 from opd.shared.runtime.slurm import own_job
 from opd.shared.spec.site import Site
 
