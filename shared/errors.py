@@ -41,10 +41,14 @@ def same_name(name: str, valid: Iterable[str]) -> str | None:
     return next((each for each in valid if _folded(each) == _folded(name)), None)
 
 
-def choose(kind: str, name: str, valid: Iterable[str]) -> str:
-    """`same_name`, or an error that offers the nearest one."""
+def known_name(name: str, valid: Iterable[str], complaint: str) -> str:
+    """`same_name`, or an error that makes the complaint and offers the nearest one."""
     names = list(valid)
     found = same_name(name, names)
     if found is None:
-        raise BadInput(f"Unknown {kind} {name!r}. {nearest(name, names)}")
+        raise BadInput(f"{complaint} {nearest(name, names)}")
     return found
+
+
+def choose(kind: str, name: str, valid: Iterable[str]) -> str:
+    return known_name(name, valid, f"Unknown {kind} {name!r}.")

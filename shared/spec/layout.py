@@ -114,6 +114,11 @@ class Layout(Strict):
         return _HERE if self.is_local else _CLUSTER
 
     @property
+    def default_site(self) -> str:
+        """For a run that names no site anywhere."""
+        return "local" if self.is_local else "example"
+
+    @property
     def trainer_gpus(self) -> int:
         """Those that the trainer has to itself."""
         return sum(node.trainer_gpus for node in self.nodes)

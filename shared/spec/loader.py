@@ -84,10 +84,6 @@ def _stacked(layers: Iterable[dict[str, object]]) -> dict[str, object]:
     return stack
 
 
-def _inherited(kind: str, path: Path) -> dict[str, object]:
-    return _stacked(_layers(kind, path))
-
-
 def _override(setting: str) -> tuple[str, dict[str, object]]:
     """`optimizer.lr=3e-6` as a nested mapping, and the kind of file that it is for."""
     key, equals, text = setting.partition("=")
@@ -146,7 +142,7 @@ def _overrides(kind: str, settings: Sequence[str]) -> dict[str, object]:
 
 def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
     path = _find("recipe", name)
-    return validated(Recipe, _merged(_inherited("recipe", path), _overrides("recipe", settings)), path)
+    return validated(Recipe, _merged(_stacked(_layers("recipe", path)), _overrides("recipe", settings)), path)
 
 
 def _sections(layer: dict[str, object], path: Path) -> dict[str, dict[str, object]]:
@@ -181,9 +177,8 @@ def builtin_layouts(framework: str = "") -> list[Layout]:
 
 def load_site(name: str, settings: Sequence[str] = ()) -> Site:
     path = _find("site", name)
-    hardware = yaml_text.read_mapping(CONFIG / "hardware.yaml")
-    given = {"gpus": hardware}
-    for layer in (_inherited("site", path), _overrides("site", settings)):
+    given = {"gpus": yaml_text.read_mapping(CONFIG / "hardware.yaml")}
+    for layer in (_stacked(_layers("site", path)), _overrides("site", settings)):
         gpus = layer.pop("gpus", None) or {}
         if isinstance(gpus, dict):
             gpus = {same_name(gpu, given["gpus"]) or gpu: value for gpu, value in gpus.items()}
@@ -200,9 +195,8 @@ def default_site() -> str | None:
 def load_spec(
     framework: str, layout: str, recipe: str | None = None, site: str | None = None, settings: Sequence[str] = ()
 ) -> Spec:
-    """With no site anywhere, a run on this machine uses `local` and a cluster plan uses `example`."""
     the_layout = load_layout(layout, settings, framework)
-    the_site = load_site(site or default_site() or ("local" if the_layout.is_local else "example"), settings)
+    the_site = load_site(site or default_site() or the_layout.default_site, settings)
     the_recipe = load_recipe(recipe or the_layout.default_recipe, settings)
     if the_layout.gpu is not None:
         try:

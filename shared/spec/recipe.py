@@ -177,8 +177,7 @@ class Recipe(Strict):
             raise KeyProblem("tasks", "no task is trained. Add one with a teacher")
         for name in trained:
             if self.tasks[name].teacher is None:
-                others = [other for other in self.teachers if other != name]
-                hint = nearest(name, others) if others else ""
+                hint = nearest(name, self.teachers)
                 mend = "Add `teacher: MODEL`, or `train: false` to benchmark it only."
                 if hint.startswith("Did"):
                     mend += f" {hint}"

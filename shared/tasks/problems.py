@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import orjson
 
-from opd.shared.errors import BadInput, nearest, same_name
+from opd.shared.errors import BadInput, known_name, nearest
 from opd.shared.spec.recipe import Data, Recipe
 
 SPLITS = ("train", "dev", "heldout")
+_OF_THE_DRAW = ("source_index", "difficulty")  # its position and the echo of the options say nothing about a problem
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,7 @@ class Source:
         return cls(name, recipe.generator(name), task.options, task.answer_pattern, task.draws, recipe.data)
 
     def as_json(self) -> dict[str, object]:
-        own = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        return own | {"data": self.data.model_dump(exclude={"system_prompt"})}
+        return vars(self) | {"data": self.data.model_dump(exclude={"system_prompt"})}
 
     def dataset(self, seed: int = 0, size: int = 1) -> Any:
         """The reasoning_gym dataset. Item i is drawn with seed + i, so two datasets' seeds must lie far apart."""
@@ -68,10 +68,7 @@ class Source:
                 raise BadInput(f"tasks.{self.task}.options: they leave nothing to draw: {error}.") from None
             answer = None if item["answer"] is None else str(item["answer"])
             if self.answer_pattern is None or re.fullmatch(self.answer_pattern, answer or ""):
-                # The position within one draw and the echo of the options say nothing about the problem.
-                kept = {
-                    key: value for key, value in item["metadata"].items() if key not in ("source_index", "difficulty")
-                }
+                kept = {key: value for key, value in item["metadata"].items() if key not in _OF_THE_DRAW}
                 yield Problem(self.task, f"{self.task}-{dataset.seed + index}", item["question"], answer, _plain(kept))
 
 
@@ -87,10 +84,7 @@ def _plain(metadata: dict[str, object]) -> dict[str, object]:
 def generator_name(name: str, where: str = "") -> str:
     from reasoning_gym.factory import DATASETS
 
-    found = same_name(name, DATASETS)
-    if found is None:
-        raise BadInput(f"{where}reasoning_gym has no task {name!r}. {nearest(name, DATASETS)}")
-    return found
+    return known_name(name, DATASETS, f"{where}reasoning_gym has no task {name!r}.")
 
 
 def system_prompt(data: Data) -> str | None:
@@ -99,11 +93,8 @@ def system_prompt(data: Data) -> str | None:
         return data.system_prompt or None
     from reasoning_gym.utils import SYSTEM_PROMPTS
 
-    name = same_name(data.system_prompt, SYSTEM_PROMPTS)
-    if name is None:
-        hint = nearest(data.system_prompt, SYSTEM_PROMPTS)
-        raise BadInput(f"data.system_prompt: reasoning_gym has no prompt {data.system_prompt!r}. {hint}")
-    return str(SYSTEM_PROMPTS[name])
+    complaint = f"data.system_prompt: reasoning_gym has no prompt {data.system_prompt!r}."
+    return str(SYSTEM_PROMPTS[known_name(data.system_prompt, SYSTEM_PROMPTS, complaint)])
 
 
 def messages(problem: Problem, system: str | None) -> list[dict[str, str]]:

@@ -47,6 +47,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest_path = folder / "manifest.json"
+        self._mend = f"Rebuild it with `opd data --recipe RECIPE --out {folder}`."
 
     def manifest(self) -> dict[str, TaskEntry]:
         """The entry of each task."""
@@ -80,10 +81,6 @@ class Store:
             write_bytes(self.path(source.task, name), json_lines(splits[name]))
         tasks = self.manifest() | {source.task: describe(source, splits)}
         write_json(self.manifest_path, {"format_version": FORMAT_VERSION, "tasks": tasks})
-
-    @property
-    def _mend(self) -> str:
-        return f"Rebuild it with `opd data --recipe RECIPE --out {self.folder}`."
 
 
 def splits_of(source: Source) -> Splits:
