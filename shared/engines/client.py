@@ -150,15 +150,11 @@ class EngineClient:
     def _score_vllm(self, prompts: Sequence[list[int]], responses: Sequence[list[int]]) -> list[list[float]]:
         rows = [prompt + response for prompt, response in zip(prompts, responses, strict=True)]
         body = {"prompt": rows, "max_tokens": 1, "prompt_logprobs": 0, "temperature": 1.0}
-        return [
-            [
-                position[str(token)]["logprob"]
-                for token, position in zip(response, choice["prompt_logprobs"][len(prompt) :], strict=True)
-            ]
-            for prompt, response, choice in zip(
-                prompts, responses, self._choices("/v1/completions", body, len(rows)), strict=True
-            )
-        ]
+        choices, scores = self._choices("/v1/completions", body, len(rows)), []
+        for prompt, response, choice in zip(prompts, responses, choices, strict=True):
+            positions = zip(response, choice["prompt_logprobs"][len(prompt) :], strict=True)
+            scores.append([position[str(token)]["logprob"] for token, position in positions])
+        return scores
 
     def _score_sglang(self, prompt: list[int], response: list[int]) -> list[float]:
         body = {

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping
+from typing import Any
 
 from opd.shared.errors import BadInput
 from opd.shared.plan import Process, python_module
@@ -21,6 +22,12 @@ def torch_env(threads: int) -> dict[str, str]:
         "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
     }
+
+
+def http_server(host: str, port: int, **fields: Any) -> Process:
+    """A service with the routes that every engine has. `fields` are the rest of a `Process`."""
+    url = f"http://{host}:{port}"
+    return Process(ports=[port], service=True, ready_url=f"{url}/health", metrics_url=f"{url}/metrics", **fields)
 
 
 def builtin_server(
@@ -43,16 +50,4 @@ def builtin_server(
     argv += ["--host", host, "--port", str(port), "--device", device, "--max-model-len", str(context)]
     if accept_weights:
         argv.append("--accept-weights")
-    url = f"http://{host}:{port}"
-    return Process(
-        name=name,
-        role=role,
-        node=node,
-        gpus=gpus,
-        argv=argv,
-        env=torch_env(threads),
-        ports=[port],
-        service=True,
-        ready_url=f"{url}/health",
-        metrics_url=f"{url}/metrics",
-    )
+    return http_server(host, port, name=name, role=role, node=node, gpus=gpus, argv=argv, env=torch_env(threads))

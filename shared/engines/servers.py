@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from opd.shared.engines.launch import http_server
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json
 from opd.shared.plan import Process
@@ -68,16 +69,6 @@ def engine_server(
     if given.get("load-format") == "dummy":
         raise BadInput(f"runtimes.{engine}.settings.load-format: dummy would benchmark random weights. Remove it.")
     flags = {"served-model-name": serving.model, "host": host, "port": port} | flags | given
-    url = f"http://{host}:{port}"
-    return Process(
-        name=name,
-        role="benchmark",
-        runtime=engine,
-        gpus=gpus,
-        argv=[runtime.python, "-m", *start, *(word for flag in flags.items() for word in _arguments(*flag))],
-        env={"VLLM_NO_USAGE_STATS": "1"} if engine == "vllm" else {},
-        ports=[port],
-        service=True,
-        ready_url=f"{url}/health",
-        metrics_url=f"{url}/metrics",
-    )
+    argv = [runtime.python, "-m", *start, *(word for flag in flags.items() for word in _arguments(*flag))]
+    env = {"VLLM_NO_USAGE_STATS": "1"} if engine == "vllm" else {}
+    return http_server(host, port, name=name, role="benchmark", runtime=engine, gpus=gpus, argv=argv, env=env)

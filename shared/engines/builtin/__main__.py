@@ -47,9 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, status: int, message: object) -> None:
         kind = {400: "BadRequestError", 404: "NotFoundError"}.get(status, "InternalServerError")
-        self._send(
-            status, orjson.dumps({"error": {"message": str(message), "type": kind, "param": None, "code": status}})
-        )
+        error = {"message": str(message), "type": kind, "param": None, "code": status}
+        self._send(status, orjson.dumps({"error": error}))
 
     def do_GET(self) -> None:
         if self.path == "/health":

@@ -68,9 +68,8 @@ class Api:
     def chat(self, body: bytes) -> dict[str, object]:
         request, began = ChatRequest.model_validate_json(body), time.perf_counter()
         engine = self.engine(request.model)
-        prompts = [
-            engine.encode_chat([vars(each) for each in request.messages], request.chat_template_kwargs)
-        ] * request.n
+        messages = [vars(each) for each in request.messages]
+        prompts = [engine.encode_chat(messages, request.chat_template_kwargs)] * request.n
         completions = engine.generate(
             prompts, request.max_tokens, request.seed, _shaping(request), request.skip_special_tokens
         )
