@@ -41,10 +41,9 @@ def as_text(
     buffered = io.BufferedReader(file, _SNIFFED_BYTES)
     if len(start := buffered.peek()) == _SNIFFED_BYTES:
         start = start.rstrip(bytes(range(128, 256)))  # half a character would pass for Windows-1252
-    found = chardet.detect(start, include_encodings=encodings, no_match_encoding="utf-8", compat_names=False)[
-        "encoding"
-    ]
-    return io.TextIOWrapper(buffered, "utf-8" if found in ("ascii", None) else found, errors, newline)
+    guess = chardet.detect(start, include_encodings=encodings, no_match_encoding="utf-8", compat_names=False)
+    encoding = "utf-8" if guess["encoding"] in ("ascii", None) else guess["encoding"]
+    return io.TextIOWrapper(buffered, encoding, errors, newline)
 
 
 def decode_text(data: bytes, name: object) -> str:

@@ -110,18 +110,14 @@ def conform(model: Path, base: Path, target: Path) -> None:
         shards[tensor.file.name].append(name)
     with new_folder(target) as folder:
         for shard, names in shards.items():
-            names.sort(
-                key=lambda name: -pieces[name][0].size // max(1, math.prod(pieces[name][0].shape))
-            )  # for alignment
+            # The widest data types come first, for alignment.
+            names.sort(key=lambda name: -pieces[name][0].size // max(1, math.prod(pieces[name][0].shape)))
             header: dict[str, object] = {"__metadata__": {"format": "pt"}}
             end = 0
             for name in names:
                 start, end = end, end + sum(piece.size for piece in pieces[name])
-                header[name] = {
-                    "dtype": pieces[name][0].dtype,
-                    "shape": wanted[name].shape,
-                    "data_offsets": [start, end],
-                }
+                dtype, shape = pieces[name][0].dtype, wanted[name].shape
+                header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
             text = orjson.dumps(header)
             text += b" " * (-len(text) % 8)
             with (folder / shard).open("wb") as output:

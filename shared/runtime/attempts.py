@@ -70,10 +70,8 @@ class Attempt:
         """Its end, or else the last time that it wrote anything."""
         if outcome := self.outcome:
             return outcome.ended_at
-        written = [
-            path.stat().st_mtime for pattern in ("logs/*.log", "captures/*.jsonl") for path in self.path.glob(pattern)
-        ]
-        return max([self.start.started_at, *written])
+        written = [*self.path.glob("logs/*.log"), *self.captures.glob("*.jsonl")]
+        return max([self.start.started_at, *(path.stat().st_mtime for path in written)])
 
     @contextlib.contextmanager
     def concluding(self) -> Iterator[None]:
@@ -81,10 +79,8 @@ class Attempt:
         try:
             yield
         except OpdError as error:
-            known = self.outcome
-            self.write_outcome(
-                known if known and known.status != "done" else Outcome(status="failed", reason=str(error))
-            )
+            known, failed = self.outcome, Outcome(status="failed", reason=str(error))
+            self.write_outcome(known if known and known.status != "done" else failed)
             raise
         self.write_outcome(Outcome(status="done"))
 

@@ -28,9 +28,8 @@ def announce(attempt: Attempt, node: int, verdict: Outcome | None) -> None:
     """`verdict` is None for a node that leaves only because another does."""
     board = board_of(attempt)
     if verdict is not None and str(node) not in board.keys("leaving"):  # a node's first word stands
-        board.post(
-            "verdict", node, verdict.model_dump() | {"node": verdict.node or attempt.allocation.nodes[node].name}
-        )
+        seen_on = verdict.node or attempt.allocation.nodes[node].name
+        board.post("verdict", node, verdict.model_dump() | {"node": seen_on})
     board.post("leaving", node)
 
 

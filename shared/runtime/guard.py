@@ -20,10 +20,6 @@ from opd.shared.runtime.supervisor import Supervisor, is_ready
 Watch = Callable[[], Outcome | None]
 
 
-def _supervisor_log(node: int) -> str:
-    return f"supervisor-{node}" if node else "supervisor"
-
-
 class Running:
     def __init__(self, attempt: Attempt, supervisor: subprocess.Popen[bytes]) -> None:
         self.attempt, self.supervisor = attempt, supervisor
@@ -60,7 +56,7 @@ class Running:
 def guarded(attempt: Attempt, node: int, lock: Lock | None, entry: str = __name__) -> Iterator[Running]:
     """However the block ends, none of the node's processes outlives it. `entry` is a module that calls `supervise`."""
     processes.adopt_orphans()
-    log = attempt.log(_supervisor_log(node))
+    log = attempt.log(f"supervisor-{node}" if node else "supervisor")
     log.parent.mkdir(exist_ok=True)
     with log.open("ab") as output:
         supervisor = subprocess.Popen(

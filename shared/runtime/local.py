@@ -16,17 +16,11 @@ from opd.shared.spec.site import Site
 __all__ = ["HOST", "Running", "allocation_for", "launched"]
 
 
-def _mounts(owner: Path, plan: Plan, models: Iterable[str]) -> list[Path]:
-    """The owner's folder, every model folder, and where their links lead."""
-    arguments = (argument for process in plan.processes for argument in process.argv if argument.startswith("/"))
-    folders = [
-        Path(each) for each in (*models, *arguments) if len(each) < 1000 and (Path(each) / "config.json").exists()
-    ]
-    return mounts_for(owner, dict.fromkeys(folders))
-
-
 def allocation_for(attempt: Attempt, plan: Plan, site: Site, nodes: list[Node], models: Iterable[str]) -> Allocation:
-    mounts = _mounts(attempt.owner, plan, models)
+    """Its mounts are the owner's folder, every model folder, and where their links lead."""
+    arguments = (argument for process in plan.processes for argument in process.argv if argument.startswith("/"))
+    paths = dict.fromkeys(Path(each) for each in (*models, *arguments) if len(each) < 1000)
+    mounts = mounts_for(attempt.owner, [path for path in paths if (path / "config.json").exists()])
     return Allocation(nodes=nodes, scratch=scratch_for(site, attempt.path), mounts=mounts, job_id=slurm.own_job())
 
 

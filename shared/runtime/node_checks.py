@@ -1,6 +1,5 @@
 """What each node of a cluster checks in its first seconds, before anything costly starts."""
 
-import contextlib
 import resource
 import socket
 import subprocess
@@ -62,8 +61,7 @@ def _unreachable(board: Board, nodes: list[Node], node: int) -> Iterator[tuple[s
 def _py_spy_refusal() -> str | None:
     script = "print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-S", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        with contextlib.closing(child.stdout):  # type: ignore[type-var]
-            child.stdout.readline()  # type: ignore[union-attr]
+        child.stdout.readline()  # type: ignore[union-attr]
         worked, text = stacks.dump(child.pid, [["--nonblocking"]])
         child.kill()
     return None if worked else text
@@ -84,10 +82,9 @@ def check_node(
     nodes = attempt.allocation.nodes
     me, findings = nodes[node], list(_unreachable(board, nodes, node))
     for process in (each for each in plan.processes if each.node == node):
-        taken = [port for port in process.ports if not is_free(me.address, port)]
-        findings += [
-            ("port_in_use", f"port {port} of {process.name} is taken. Set first_port in the site") for port in taken
-        ]
+        for port in process.ports:
+            if not is_free(me.address, port):
+                findings.append(("port_in_use", f"port {port} of {process.name} is taken. Set first_port in the site"))
     if gpus and ((names := _gpu_names()) is not None or not cpu_will_do):
         findings += gpu_findings(names, *gpus)
     if refusal := _py_spy_refusal():  # a run without stack dumps is still worth having
@@ -96,9 +93,8 @@ def check_node(
         print(f"Warning: {me.name} {warning}.")
     board.post("checked", node, [(cause, me.name, text) for cause, text in findings])
     board.wait_for("checked", board.keys("listening"), _PEERS_S)
-    found = sorted(
-        (each for notes in board.notes("checked").values() for each in notes), key=lambda each: each[0] is None
-    )
+    found = [each for notes in board.notes("checked").values() for each in notes]
+    found.sort(key=lambda each: each[0] is None)  # those with a cause first
     if not found:
         return None
     reason = "\n".join(f"{name}: {text}." for _, name, text in found)

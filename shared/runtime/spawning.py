@@ -10,8 +10,7 @@ from opd.shared.files import digest, write_bytes
 from opd.shared.plan import Process
 from opd.shared.runtime import processes
 from opd.shared.runtime.allocation import Allocation
-from opd.shared.runtime.containers import Container, Place, container_for, container_of
-from opd.shared.runtime.containers.interface import kernel_root
+from opd.shared.runtime.containers import Container, Place, container_for, container_of, kernel_root
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.site import Site
 
@@ -28,9 +27,6 @@ _KERNEL_CACHES = {
 FLIGHT_RECORDER = "nccl-trace-"
 
 
-__all__ = ["FLIGHT_RECORDER", "Spawner", "image_file", "kernel_root"]
-
-
 def image_file(site: Site, image: str) -> Path:
     """Where an image is, or will be once it has been imported."""
     return container_for(site, image).file
@@ -44,9 +40,8 @@ class Spawner:
 
     def _variables(self, process: Process, visible_gpus: list[str]) -> dict[str, str]:
         site, runtime = self.site, self.site.runtime(process.runtime)
-        kernels = (
-            kernel_root(site) / digest([process.runtime, runtime.image, str(runtime.environment)])[:8] / process.role
-        )
+        installation = digest([process.runtime, runtime.image, str(runtime.environment)])[:8]
+        kernels = kernel_root(site) / installation / process.role
         env = {
             "PYTHONUNBUFFERED": "1",
             **{name: str(kernels / folder) for name, folder in _KERNEL_CACHES.items()},

@@ -19,7 +19,8 @@ from opd.shared.files import log_tail, write_bytes
 from opd.shared.plan import Process
 from opd.shared.runtime import ending, processes, stacks
 from opd.shared.runtime.attempts import Attempt, Outcome
-from opd.shared.runtime.spawning import FLIGHT_RECORDER, Spawner, kernel_root
+from opd.shared.runtime.containers import kernel_root
+from opd.shared.runtime.spawning import FLIGHT_RECORDER, Spawner
 from opd.shared.spec.fields import clock
 from opd.shared.telemetry.capture import Capture
 
@@ -38,11 +39,9 @@ def is_ready(url: str) -> bool:
 
 
 def _how_it_ended(status: int) -> str:
-    return (
-        f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        if status < 0
-        else f"exited with status {status}"
-    )
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
 
 
 @dataclass

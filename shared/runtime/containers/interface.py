@@ -85,10 +85,3 @@ class Container:
 
     def clean_up(self, node: int, place: Place) -> None:
         """Once its processes are gone, and before the scratch folder is removed."""
-
-
-class Host(Container):
-    """No container."""
-
-    def mounts(self, process: Process, place: Place) -> list[Path]:
-        return []

@@ -51,8 +51,7 @@ class Pyxis(Container):
 
     def _name(self, node: int, place: Place) -> str:
         """The node is part of it, since a cluster's enroot.conf may give all nodes one folder."""
-        allocation = place.allocation
-        return f"opd-{digest([allocation.job_id, str(place.folder), node, self.image])[:12]}"
+        return f"opd-{digest([place.allocation.job_id, str(place.folder), node, self.image])[:12]}"
 
     def command(self, process: Process, place: Place) -> list[str]:
         # Without no_exec, a step would join a running container, and its own mounts would be ignored.
