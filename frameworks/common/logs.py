@@ -7,7 +7,7 @@ import math
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -36,6 +36,17 @@ def number(value: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return found if math.isfinite(found) else None
+
+
+def whole(value: object) -> int | None:
+    """`number`, for a count."""
+    found = number(value)
+    return None if found is None else round(found)
+
+
+def by_step(paths: Iterable[Path], name: str = r"step_(\d+)") -> dict[int, Path]:
+    """The paths whose name is of this form, by the number in it."""
+    return {int(match[1]): each for each in paths if (match := re.fullmatch(name, each.name))}
 
 
 def gradient(row: Mapping[str, object], key: str) -> float | None:

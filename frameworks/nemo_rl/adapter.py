@@ -1,12 +1,12 @@
 """The adapter for NeMo-RL."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from opd.frameworks.common.logs import by_step
 from opd.frameworks.nemo_rl import planning, reading
 from opd.frameworks.nemo_rl.places import CONFIG, OUTPUT, ROLES, checkpoints, tokenizer_copy
 from opd.shared.adapter import Adapter, Launch
@@ -19,9 +19,7 @@ from opd.shared.spec.spec import Spec
 
 def _saved(run: RunFolder) -> dict[int, Path]:
     """A checkpoint is `tmp_step_N` until it is whole."""
-    return {
-        int(name[1]): each for each in checkpoints(run).glob("*") if (name := re.fullmatch(r"step_(\d+)", each.name))
-    }
+    return by_step(checkpoints(run).glob("*"))
 
 
 def _config(attempt: Path) -> Any:

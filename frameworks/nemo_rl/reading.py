@@ -6,13 +6,14 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import gradient, lines_with, number
+from opd.frameworks.common.logs import gradient, lines_with, number, whole
 from opd.frameworks.nemo_rl import events
 from opd.shared.errors import BadInput
 from opd.shared.files import log_rows, read_text
 from opd.shared.records import Sample, Update
 
 Row = dict[str, float | None]
+Decode = Callable[[list[int]], str | None]
 _TIMER = "timing/train/"
 _STEP = f"{_TIMER}total_step_time"
 _BANNER = re.compile(r"=+ Step (\d+)/\d+ =+")
@@ -50,10 +51,6 @@ def _console_rows(path: Path) -> dict[int, Row]:
     return rows
 
 
-def _whole(value: float | None) -> int | None:
-    return None if value is None else round(value)
-
-
 def _update(step: int, row: Row) -> Update:
     teacher_minus_student = row.get("train/on_policy_distillation/teacher_student_logprob_gap_mean")
     return Update(
@@ -65,8 +62,8 @@ def _update(step: int, row: Row) -> Update:
         logprob_s=row.get(f"{_TIMER}policy_and_reference_logprobs"),
         sync_s=row.get(f"{_TIMER}weight_sync"),
         save_s=row.get(f"{_TIMER}checkpointing"),
-        samples=_whole(row.get("train/global_valid_seqs")),
-        train_tokens=_whole(row.get("train/total_num_tokens")),
+        samples=whole(row.get("train/global_valid_seqs")),
+        train_tokens=whole(row.get("train/total_num_tokens")),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
         grad_norm=gradient(row, "train/grad_norm"),
         lr=row.get("train/lr"),
@@ -94,19 +91,17 @@ def updates(files: Iterable[Path]) -> list[Update]:
     return [_update(step, row) for step, row in sorted(rows.items())]
 
 
-def decoder(path: Path) -> Callable[[list[int]], str | None]:
+def decoder(path: Path) -> Decode:
     """From a `tokenizer.json`. Without one, responses are unknown."""
     if not path.is_file():
         return lambda ids: None
     from tokenizers import Tokenizer
 
-    decode: Callable[[list[int]], str] = Tokenizer.from_str(read_text(path)).decode
+    decode: Decode = Tokenizer.from_str(read_text(path)).decode
     return decode
 
 
-def _sample(
-    update: int, row: dict[str, Any], limits: tuple[int, int], decode: Callable[[list[int]], str | None]
-) -> Sample:
+def _sample(update: int, row: dict[str, Any], limits: tuple[int, int], decode: Decode) -> Sample:
     """Each value is a batch of one, and its arrays are padded."""
     (origin,), (length,) = row["agent_ref"], row["input_lengths"]
     tokens = zip(row["token_ids"][0][:length], row["token_loss_mask"][0], strict=False)
@@ -123,9 +118,7 @@ def _sample(
     )
 
 
-def samples(
-    output: Path, finished: Container[int], limits: tuple[int, int], decode: Callable[[list[int]], str | None]
-) -> Iterator[Sample]:
+def samples(output: Path, finished: Container[int], limits: tuple[int, int], decode: Decode) -> Iterator[Sample]:
     """`limits` are the tokens of a response and of the context. NeMo-RL records no sample's policy version."""
     names = {path: re.fullmatch(r"train_data_step(\d+)\.jsonl", path.name) for path in output.glob("exp_*/*.jsonl")}
     for step, path in sorted((int(name[1]), path) for path, name in names.items() if name):

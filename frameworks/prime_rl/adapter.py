@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from opd.frameworks.common.logs import by_step
 from opd.frameworks.prime_rl import planning, reading
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, TRAINER_OUTPUT, state_folder
 from opd.shared.adapter import Adapter, Launch
@@ -14,7 +15,7 @@ from opd.shared.spec.spec import Spec
 
 def _saved_weights(run: RunFolder) -> dict[int, Path]:
     """The trainer marks its Hugging Face weights last, once they and the state to resume from are whole."""
-    return reading.by_step(marker.parent for marker in state_folder(run).glob("weights/step_*/STABLE"))
+    return by_step(marker.parent for marker in state_folder(run).glob("weights/step_*/STABLE"))
 
 
 class PrimeRL(Adapter):
@@ -32,7 +33,7 @@ class PrimeRL(Adapter):
         return reading.samples(attempt / ORCHESTRATOR_OUTPUT, {update.update for update in self.updates(attempt)})
 
     def resume_point(self, run: RunFolder) -> int:
-        states = reading.by_step(each.parents[1] for each in state_folder(run).glob("checkpoints/*/trainer/.metadata"))
+        states = by_step(each.parents[1] for each in state_folder(run).glob("checkpoints/*/trainer/.metadata"))
         return max(states.keys() & {*_saved_weights(run), *run.exported_updates()}, default=0)
 
     def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:

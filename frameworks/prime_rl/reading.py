@@ -2,13 +2,12 @@
 
 import json
 import math
-import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import gradient, lines_with, number
+from opd.frameworks.common.logs import by_step, gradient, lines_with, number, whole
 from opd.shared.files import log_rows
 from opd.shared.records import Sample, Update
 from opd.shared.tasks.scorer import THINK_END
@@ -16,10 +15,6 @@ from opd.shared.tasks.scorer import THINK_END
 Row = dict[str, float | None]
 _ARRIVED = "train/agg/all/agent"
 """Prefix of the orchestrator's figures over everything that came back, trained or not."""
-
-
-def by_step(folders: Iterable[Path]) -> dict[int, Path]:
-    return {int(match[1]): each for each in folders if (match := re.fullmatch(r"step_(\d+)", each.name))}
 
 
 def _rows(files: Iterable[Path]) -> Iterator[tuple[int, Row]]:
@@ -33,7 +28,7 @@ def _rows(files: Iterable[Path]) -> Iterator[tuple[int, Row]]:
                 yield int(step), {key: number(value) for key, value in row.items()}
 
 
-def _whole(*values: float | None) -> int | None:
+def _sum(*values: float | None) -> int | None:
     known = [value for value in values if value is not None]
     return round(sum(known)) if len(known) == len(values) else None
 
@@ -52,9 +47,9 @@ def _update(step: int, trainer: Row, batch: Row, before: Row) -> Update:
         train_s=trainer.get("time/forward_backward"),
         sync_s=trainer.get("time/broadcast_weights"),
         save_s=trainer.get("time/save_ckpt") or None,  # it logs 0 for the final save, which it does not time
-        samples=_whole(batch.get("progress/rollouts"), *untrained),
-        train_tokens=_whole(batch.get("progress/input_tokens"), batch.get("progress/output_tokens")),
-        filtered=_whole(cancelled),
+        samples=_sum(batch.get("progress/rollouts"), *untrained),
+        train_tokens=_sum(batch.get("progress/input_tokens"), batch.get("progress/output_tokens")),
+        filtered=whole(cancelled),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
         grad_norm=math.nan if has_diverged else gradient(trainer, "optim/grad_norm"),
         lr=before.get("optim/lr"),  # it is logged after the scheduler has moved on

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-from opd.frameworks.common.logs import gradient, lines_with, number, python_dict
+from opd.frameworks.common.logs import gradient, lines_with, number, python_dict, whole
 from opd.frameworks.slime_family.hooks.engines import LISTED
 from opd.frameworks.slime_family.hooks.rollout import CANCELLED, STALE
 from opd.shared.plan import Endpoint, Placement
@@ -54,16 +53,12 @@ def _total(metrics: Metrics, *keys: str) -> float | None:
     return sum(values) if values else None
 
 
-def _whole(value: float | None) -> int | None:
-    return None if value is None else round(value)
-
-
 def _size(metrics: Metrics) -> tuple[int | None, int | None]:
     """Samples and tokens. Only the mean length is logged, but the trainer's rate and time give the tokens back."""
     samples, mean = metrics.get("train/global_batch_size"), metrics.get("rollout/total_lengths")
     rate, seconds = metrics.get("perf/actor_train_tok_per_s"), metrics.get("perf/actor_train_time")
     tokens = rate * seconds if rate and seconds else samples * mean if samples and mean else None
-    return _whole(samples or (tokens / mean if tokens and mean else None)), _whole(tokens)
+    return whole(samples or (tokens / mean if tokens and mean else None)), whole(tokens)
 
 
 def _update(update: int, metrics: Metrics, following: Metrics) -> Update:
@@ -79,7 +74,7 @@ def _update(update: int, metrics: Metrics, following: Metrics) -> Update:
         save_s=following.get("perf/save_model_time", metrics.get("save_s")),
         samples=samples,
         train_tokens=tokens,
-        filtered=_whole(_total(metrics, STALE, CANCELLED, "rollout/fully_async/stale_groups_filtered")),
+        filtered=whole(_total(metrics, STALE, CANCELLED, "rollout/fully_async/stale_groups_filtered")),
         reverse_kl=metrics.get("train/opd_reverse_kl"),
         grad_norm=gradient(metrics, "train/grad_norm"),
         logprob_gap=metrics.get("train/train_rollout_logprob_abs_diff"),
@@ -94,9 +89,8 @@ def read_updates(files: Iterable[Path], finished_only: bool) -> list[Update]:
 
 
 def read_endpoints(log: Path) -> list[Endpoint]:
-    engines: dict[str, dict[str, Any]] = {}
-    for match in filter(None, map(_ENGINE.search, lines_with(log, "Ports for engine"))):
-        engines[match[1]] = python_dict(match[2]) or {}
+    ports = filter(None, map(_ENGINE.search, lines_with(log, "Ports for engine")))
+    engines = {match[1]: python_dict(match[2]) or {} for match in ports}
     urls = {
         index: f"http://{each['host']}:{each['port']}"
         for index, each in engines.items()

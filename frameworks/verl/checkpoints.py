@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from opd.frameworks.common.logs import by_step
 from opd.shared.run_folder import RunFolder
 
 
@@ -22,5 +23,4 @@ def last_saved(run: RunFolder) -> int:
     if text.isdigit():
         return int(text)
     # It was stopped while rewriting the tracker, and so after the newest save.
-    numbers = (path.name.removeprefix("global_step_") for path in saves_folder(run).glob("global_step_*"))
-    return max((int(number) for number in numbers if number.isdigit()), default=0)
+    return max(by_step(saves_folder(run).glob("*"), r"global_step_(\d+)"), default=0)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import gradient, lines_with, number
+from opd.frameworks.common.logs import gradient, lines_with, number, whole
 from opd.frameworks.verl.hooks.records import BATCHES
 from opd.shared.files import log_rows
 from opd.shared.records import Update
@@ -65,11 +65,9 @@ def read_updates(files: Iterable[Path]) -> list[Update]:
         samples, tokens = _size(data)
         values: dict[str, Any] = {column: number(data.get(key)) for column, key in _KEYS.items()}
         values["grad_norm"] = gradient(data, "actor/grad_norm")
-        dropped = number(data.get("training/off_policy/evicted_samples", 0))  # absent when none was
+        values["max_lag"] = whole(data.get("training/off_policy/trajectory_staleness_worst/max"))
+        filtered = whole(data.get("training/off_policy/evicted_samples", 0))  # absent when none was
         lr = number(rows.get(step - 1, {}).get("actor/lr"))  # it is logged after the scheduler has stepped
-        worst = number(data.get("training/off_policy/trajectory_staleness_worst/max"))
-        values["max_lag"] = None if worst is None else round(worst)
-        filtered = None if dropped is None else round(dropped)
         updates.append(Update(step, samples=samples, train_tokens=tokens, filtered=filtered, lr=lr, **values))
     return updates
 
