@@ -7,12 +7,14 @@ An owner of hooks is a folder of `frameworks/`, or any installed package. Its `h
 import importlib.resources
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
 from opd.shared.plan import Process
+from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
 
 PACKAGE = "opd_hooks"
@@ -64,6 +66,26 @@ def in_runtime(spec: Spec, name: str, arguments: Sequence[object], role: str = "
         # A recent Ray does not start without a token, which keeps other users out. An older one ignores it.
         fields["secret_env"] = [*fields.get("secret_env", ()), "RAY_AUTH_TOKEN"]
     return Process(name=name, role=role, argv=argv, runtime=spec.framework, **fields)
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    slot: Slot
+    host: str
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.host}:{self.port}"
+
+
+def server_process(spec: Spec, server: Server, arguments: Sequence[object], **fields: Any) -> Process:
+    """A vLLM or SGLang engine of the framework's runtime, on its slot."""
+    slot, url = server.slot, server.url
+    fields |= {"node": slot.node, "gpus": slot.gpus, "ports": [server.port], "teaches": slot.task}
+    fields |= {"service": True, "ready_url": f"{url}/health", "metrics_url": f"{url}/metrics"}
+    return in_runtime(spec, server.name, arguments, slot.role, **fields)
 
 
 def version_process(spec: Spec, launch: Launch, pin: str, *, package: str = "", checkout: str = "") -> Process:

@@ -2,12 +2,11 @@
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
+from opd.frameworks.common.staging import Server
 from opd.shared.adapter import Launch
 from opd.shared.run_folder import RunFolder
-from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
 
 TRAINER_OUTPUT = Path("output")
@@ -19,18 +18,6 @@ PROMPTS = Path("prompts")
 def state_folder(run: RunFolder) -> Path:
     """What outlives an attempt: the converted base, `checkpoints/step_N` and `weights/step_N`."""
     return run.path / "prime-rl"
-
-
-@dataclass(frozen=True)
-class Server:
-    name: str
-    slot: Slot
-    host: str
-    port: int
-
-    @property
-    def url(self) -> str:
-        return f"http://{self.host}:{self.port}"
 
 
 class Network:

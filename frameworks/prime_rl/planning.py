@@ -87,9 +87,8 @@ def _config_name(process: str) -> str:
     return f"configs/{process}.json"
 
 
-def _program(spec: Spec, launch: Launch, module: str, name: str, role: str, **fields: Any) -> Process:
-    arguments = ["-m", f"prime_rl.entrypoints.{module}", "@", launch.folder / _config_name(name)]
-    return in_runtime(spec, name, arguments, role, env=_ENV | hook_env(launch), **fields)
+def _program(launch: Launch, module: str, name: str) -> list[object]:
+    return ["-m", f"prime_rl.entrypoints.{module}", "@", launch.folder / _config_name(name)]
 
 
 def _checks(spec: Spec, launch: Launch, engine_files: list[str]) -> list[Process]:
@@ -107,26 +106,12 @@ def _checks(spec: Spec, launch: Launch, engine_files: list[str]) -> list[Process
     return [*first, staging.check_process(spec, launch, staging.hook("prime_rl", "check"), env, after=after)]
 
 
-def _services(spec: Spec, launch: Launch, network: Network) -> list[Process]:
+def _services(spec: Spec, launch: Launch, network: Network, env: dict[str, str]) -> list[Process]:
     engines = [
-        _program(
-            spec,
-            launch,
-            "inference",
-            server.name,
-            server.slot.role,
-            node=server.slot.node,
-            gpus=server.slot.gpus,
-            ports=[server.port],
-            service=True,
-            after=["check"],
-            ready_url=f"{server.url}/health",
-            metrics_url=f"{server.url}/metrics",
-            teaches=server.slot.task,
-        )
+        staging.server_process(spec, server, _program(launch, "inference", server.name), env=env, after=["check"])
         for server in network.servers
     ]
-    beside = {"node": network.node, "gpus": (), "service": True}
+    beside: dict[str, Any] = {"node": network.node, "gpus": (), "service": True}
     policy = network.serving(None)
     router = Process(
         name="router",
@@ -144,15 +129,16 @@ def _services(spec: Spec, launch: Launch, network: Network) -> list[Process]:
         ready_port=network.router,
         **beside,
     )
-    tasks = [  # they listen on loopback, and the orchestrator waits for them itself
-        _program(spec, launch, "env_server", f"tasks-{task}", "tasks", ports=[port], after=["check"], **beside)
-        for task, port in network.task_ports.items()
-    ]
+    tasks = []  # they listen on loopback, and the orchestrator waits for them itself
+    for task, port in network.task_ports.items():
+        name = f"tasks-{task}"
+        program = _program(launch, "env_server", name)
+        tasks.append(in_runtime(spec, name, program, "tasks", env=env, ports=[port], after=["check"], **beside))
     return [*engines, router, *tasks]
 
 
-def _trainers(spec: Spec, launch: Launch, network: Network) -> list[Process]:
-    env = _ENV | hook_env(launch) | {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+def _trainers(spec: Spec, launch: Launch, network: Network, env: dict[str, str]) -> list[Process]:
+    env = env | {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     if spec.layout.trainer.cpu_optimizer:
         env["OMP_NUM_THREADS"] = "16"  # on one thread, Adam on the CPU idles every GPU
     return [
@@ -183,12 +169,9 @@ def plan(spec: Spec, launch: Launch) -> Plan:
     ledger = account(spec, launch, network)
     configs = _configs(ledger, launch, network)
     paths = {kind: [str(launch.folder / _config_name(name)) for name in own] for kind, own in configs.items()}
+    trees = {name: tree for own in configs.values() for name, tree in own.items()}
     files = {
-        **{
-            _config_name(name): json.dumps(tree, indent=2) + "\n"
-            for own in configs.values()
-            for name, tree in own.items()
-        },
+        **{_config_name(name): json.dumps(tree, indent=2) + "\n" for name, tree in trees.items()},
         **staging.check_files(paths, ledger.expected),
         **staging.hook_files("prime_rl"),
         **staging.package_files(PACKAGE / "frameworks" / "prime_rl" / TASK_PACKAGE, TASK_PACKAGE),
@@ -200,14 +183,10 @@ def plan(spec: Spec, launch: Launch) -> Plan:
         *_checks(spec, launch, [*paths["policy"], *paths["teacher"]]),
         data_process(launch, "opd.frameworks.prime_rl.prompts", launch.folder / PROMPTS, launch.finished),
     ]
-    services = _services(spec, launch, network)
-    waits_for = ["data", "router", *(server.name for server in network.servers)]
-    orchestrator = _program(
-        spec, launch, "orchestrator", "orchestrator", "orchestrator", node=network.node, gpus=(), after=waits_for
+    env, waits_for = _ENV | hook_env(launch), ["data", "router", *(server.name for server in network.servers)]
+    program = _program(launch, "orchestrator", "orchestrator")
+    orchestrator = in_runtime(
+        spec, "orchestrator", program, "orchestrator", node=network.node, gpus=(), env=env, after=waits_for
     )
-    return Plan(
-        processes=[*setup, *services, *_trainers(spec, launch, network), orchestrator],
-        files=files,
-        settings=ledger.settings,
-        deviations=ledger.deviations,
-    )
+    processes = [*setup, *_services(spec, launch, network, env), *_trainers(spec, launch, network, env), orchestrator]
+    return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from opd.frameworks.common.staging import in_runtime
+from opd.frameworks.common.staging import Server, server_process
 from opd.frameworks.slime_family.hooks.flags import command_line
 from opd.frameworks.slime_family.settings import CONTEXT_MARGIN
 from opd.shared.adapter import Launch
@@ -22,11 +22,13 @@ def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[
     copies, servers = Counter(slot.task for slot in slots), []
     for slot, port in zip(slots, ports, strict=False):
         assert slot.task
-        model, url = f"teacher-{slot.task}", f"http://{launch.hosts[slot.node]}:{port}"
+        model = f"teacher-{slot.task}"
+        name = f"{model}-{len(urls[slot.task])}" if copies[slot.task] > 1 else model
+        server = Server(name, slot, launch.hosts[slot.node], port)
         flags = {
             "--model-path": launch.models[model],
             "--served-model-name": model,
-            "--host": launch.hosts[slot.node],
+            "--host": server.host,
             "--port": port,
             "--tp-size": engine.tensor_parallel,
             "--mem-fraction-static": engine.memory_fraction,
@@ -39,19 +41,6 @@ def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[
             "--cuda-graph-backend-prefill": "disabled",
             "--enable-metrics": True,
         }
-        server = in_runtime(
-            spec,
-            f"{model}-{len(urls[slot.task])}" if copies[slot.task] > 1 else model,
-            ["-m", "sglang.launch_server", *command_line(flags)],
-            role="teacher",
-            node=slot.node,
-            gpus=slot.gpus,
-            ports=[port],
-            service=True,
-            ready_url=f"{url}/health",
-            metrics_url=f"{url}/metrics",
-            teaches=slot.task,
-        )
-        servers.append(server)
-        urls[slot.task].append(url)
+        servers.append(server_process(spec, server, ["-m", "sglang.launch_server", *command_line(flags)]))
+        urls[slot.task].append(server.url)
     return servers, urls
