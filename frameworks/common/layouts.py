@@ -1,15 +1,21 @@
-"""Refusing a layout, with one that works."""
+"""What a layout gives each role, and refusing one with another that works."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from opd.shared.errors import BadInput
-from opd.shared.spec.layout import Layout
+from opd.shared.spec.layout import Layout, Role
 from opd.shared.spec.loader import builtin_layouts
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
 
 Obstacle = Callable[[Layout, Recipe], str | None]
 """Why a framework cannot run on a cluster layout, as a sentence, or None when it can."""
+
+
+def gpus_by_node(layout: Layout, recipe: Recipe, role: Role) -> list[int]:
+    """The role's GPUs on each node that has any."""
+    return list(Counter(slot.node for slot in layout.slots(recipe) if slot.role == role for _ in slot.gpus).values())
 
 
 def _why_not(layout: Layout, recipe: Recipe, obstacle: Obstacle) -> str | None:

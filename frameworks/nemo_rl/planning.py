@@ -45,7 +45,7 @@ def _obstacle(layout: Layout, recipe: Recipe) -> str | None:
     teacher_nodes = sum(node.teachers for node in layout.nodes)
     if teacher_nodes % len(recipe.teachers):
         return f"Its {len(recipe.teachers)} teachers cannot share {teacher_nodes} nodes equally."
-    gpus, trainer = sum(node.trainer_gpus for node in layout.nodes), layout.trainer
+    gpus, trainer = layout.trainer_gpus, layout.trainer
     replicas, rest = divmod(gpus, trainer.tensor_parallel * trainer.context_parallel)
     if rest or gpus % trainer.expert_parallel:
         return f"The trainer's parallel sizes must divide its {gpus} GPUs."

@@ -7,25 +7,16 @@ from typing import ClassVar
 
 import yaml
 
-from opd.frameworks.common.layouts import require_layout
+from opd.frameworks.common import staging
+from opd.frameworks.common.layouts import gpus_by_node, require_layout
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
 from opd.frameworks.common.samples import recorded_samples
-from opd.frameworks.common.staging import (
-    check_files,
-    check_process,
-    hook,
-    hook_env,
-    hook_files,
-    in_runtime,
-    needs_process,
-    version_process,
-)
+from opd.frameworks.common.staging import in_runtime, version_process
 from opd.frameworks.slime_family import logs, settings
 from opd.frameworks.slime_family.checkpoints import Checkpoints
 from opd.frameworks.slime_family.hooks.flags import command_line
 from opd.frameworks.slime_family.model import Flags, model_flags
-from opd.frameworks.slime_family.placement import gpus_by_node, obstacle, ray_slots
 from opd.frameworks.slime_family.teachers import teacher_servers
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import RunFailed
@@ -68,7 +59,7 @@ class SlimeFamily(Adapter):
 
     def _env(self, spec: Spec, launch: Launch) -> dict[str, str]:
         source = self._source(spec)
-        return hook_env(launch, str(source), str(source.parent / "Megatron-LM")) | {
+        return staging.hook_env(launch, str(source), str(source.parent / "Megatron-LM")) | {
             "PYTHONUNBUFFERED": "1",
             "TZ": "UTC",  # log lines name no zone, and cost rests on their times
             "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # Megatron insists, for tensor and context parallelism on Hopper
@@ -129,12 +120,12 @@ class SlimeFamily(Adapter):
             version_process(spec, launch, self.pin, checkout=str(source)),
             megatron.model_copy(update={"name": "version-megatron"}),
             sglang.model_copy(update={"name": "version-sglang"}),
-            needs_process(spec, launch, env, [self.name, *_NEEDS, *self.own_needs], [_LINEAR_ATTENTION]),
-            check_process(spec, launch, hook("slime_family", "check"), env, after=["needs"]),
+            staging.needs_process(spec, launch, env, [self.name, *_NEEDS, *self.own_needs], [_LINEAR_ATTENTION]),
+            staging.check_process(spec, launch, staging.hook("slime_family", "check"), env, after=["needs"]),
         ]
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
-        require_layout(spec, obstacle)
+        require_layout(spec, settings.obstacle)
         recipe, ledger, source = spec.recipe, Ledger(spec), self._source(spec)
         self._map(ledger, launch)
         teachers, urls = teacher_servers(ledger, launch, launch.ports[1:FREE_PORTS])
@@ -151,7 +142,7 @@ class SlimeFamily(Adapter):
             "max_lag": recipe.max_policy_lag,
         }
         config = {"framework": self.name, "flags": ledger.passed, "teachers": [each.argv[3:] for each in teachers]}
-        files = hook_files("slime_family") | check_files(config, ledger.expected)
+        files = staging.hook_files("slime_family") | staging.check_files(config, ledger.expected)
         files[_HOOK_SETTINGS] = yaml.safe_dump({"opd_bench": hook_settings}, sort_keys=False)
 
         env = self._env(spec, launch) | _RAY_ENV
@@ -160,7 +151,8 @@ class SlimeFamily(Adapter):
             data_process(launch, "opd.frameworks.slime_family.data", launch.folder / _PROMPTS, batches),
         ]
         addresses = {node: {f"{self.name.upper()}_HOST_IP": host} for node, host in enumerate(launch.hosts)}
-        ray = ray_cluster(spec, launch, ray_slots(spec.layout, recipe), env, after=["check"], node_env=addresses)
+        slots = settings.ray_slots(spec.layout, recipe)
+        ray = ray_cluster(spec, launch, slots, env, after=["check"], node_env=addresses)
         driver = in_runtime(
             spec,
             "trainer",

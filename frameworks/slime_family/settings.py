@@ -1,9 +1,11 @@
 """The recipe and the layout as flags. Comments give upstream's default where ours differs."""
 
+from opd.frameworks.common.layouts import gpus_by_node
 from opd.frameworks.common.staging import hook
 from opd.frameworks.slime_family.model import Flags, expert_count
-from opd.frameworks.slime_family.placement import gpus_by_node
 from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
+from opd.shared.spec.layout import Layout, Slot
+from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
 
 CONTEXT_MARGIN = 8
@@ -11,6 +13,24 @@ CONTEXT_MARGIN = 8
 
 GRADIENT_ERRORS = {"miles": 2e-3, "slime": 1e-6}
 """The largest that tests/frameworks/slime_family/test_real_gradients.py finds, rounded up."""
+
+
+def ray_slots(layout: Layout, recipe: Recipe) -> list[Slot]:
+    """The frameworks sort Ray's GPUs by node address and then by index. The first ones train, and the rest generate.
+
+    These are in that order, since `Launch.hosts` ascend.
+    """
+    return [slot for slot in layout.slots(recipe) if slot.role != "teacher"]
+
+
+def obstacle(layout: Layout, recipe: Recipe) -> str | None:
+    roles = [slot.role for slot in ray_slots(layout, recipe)]
+    if "trainer" in roles[roles.index("policy") :]:
+        return "It gives the trainer the nodes with the lowest addresses, so layout.nodes must list the trainer first."
+    for role in ("trainer", "policy"):
+        if len(set(gpus_by_node(layout, recipe, role))) > 1:
+            return f"It needs the same number of {role} GPUs on each node that has any."
+    return None
 
 
 def site_flags(spec: Spec) -> Flags:

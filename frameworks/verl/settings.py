@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from opd.frameworks.common.layouts import gpus_by_node
 from opd.frameworks.common.staging import hook
 from opd.frameworks.verl.checkpoints import saved_folder, saves_folder
 from opd.frameworks.verl.objective import map_objective
@@ -17,18 +18,13 @@ _OPTIM, _FSDP = f"{_ACTOR}.optim", f"{_ACTOR}.fsdp_config"
 _ASYNC, _SAMPLER = "trainer.v1.separate_async", "trainer.v1.sampler"
 
 
-def _pool(layout: Layout, recipe: Recipe, role: Role) -> list[int]:
-    """The role's GPUs on each node that has any."""
-    return list(Counter(slot.node for slot in layout.slots(recipe) if slot.role == role for _ in slot.gpus).values())
-
-
 def obstacle(layout: Layout, recipe: Recipe) -> str | None:
     roles: tuple[Role, ...] = ("trainer", "policy", "teacher")
     for role in roles:
-        if len(set(_pool(layout, recipe, role))) > 1:
+        if len(set(gpus_by_node(layout, recipe, role))) > 1:
             return f"It needs the same number of {role} GPUs on every node that has any."
     trainer = layout.trainer
-    if sum(_pool(layout, recipe, "trainer")) % trainer.context_parallel:
+    if layout.trainer_gpus % trainer.context_parallel:
         return f"trainer.context_parallel ({trainer.context_parallel}) must divide the trainer's GPUs."
     if trainer.tokens_per_gpu * trainer.context_parallel < recipe.sampling.context_tokens:
         return (
@@ -120,7 +116,7 @@ def _sampling(ledger: Ledger) -> None:
 def _pools(ledger: Ledger) -> None:
     sections: dict[Role, str] = {"trainer": "trainer", "policy": _ROLLOUT, "teacher": "distillation"}
     for role, section in sections.items():
-        pool = _pool(ledger.spec.layout, ledger.spec.recipe, role)
+        pool = gpus_by_node(ledger.spec.layout, ledger.spec.recipe, role)
         ledger.set("layout.nodes", f"{section}.nnodes", len(pool))
         ledger.set("layout.nodes", f"{section}.n_gpus_per_node", pool[0])
     ledger.set("layout.nodes", "actor_rollout_ref.hybrid_engine", False)  # else engines start on the trainer's GPUs too
