@@ -8,6 +8,7 @@ from types import CodeType, ModuleType
 
 MODULES = {
     "opd.frameworks.common.ledger": "opd.shared.parity",
+    "opd.frameworks.slime_family.placement": "opd.frameworks.slime_family.settings",
     "opd.shared.attempts": "opd.shared.runtime.attempts",
     "opd.shared.engines.types": "opd.shared.models.completion",
     "opd.shared.runtime.board": "opd.shared.runtime.rendezvous",
