@@ -103,18 +103,17 @@ def _trainer(ledger: Ledger) -> None:
             "layout.trainer.tokens_per_gpu",
             f"times context_parallel it is {packed}, too few for a sample of {context} tokens. Raise either.",
         )
-    for key, value in {
-        f"{MEGATRON}.enabled": True,  # teachers exist for Megatron only
-        "policy.dtensor_cfg.enabled": False,
-        "policy.optimizer": None,
-        "policy.scheduler": None,
-        "policy.train_micro_batch_size": 1,
-        "policy.logprob_chunk_size": 2048,
-        f"{MEGATRON}.apply_rope_fusion": False,  # these three as in upstream's example for this architecture
-        f"{MEGATRON}.activation_checkpointing": True,
-        f"{MEGATRON}.defer_fp32_logits": True,
-    }.items():
-        ledger.set(FRAMEWORK, key, value)
+    ledger.set(FRAMEWORK, f"{MEGATRON}.enabled", True)  # teachers exist for Megatron only
+    ledger.set(FRAMEWORK, "policy.dtensor_cfg.enabled", False)
+    ledger.set(FRAMEWORK, "policy.optimizer", None)
+    ledger.set(FRAMEWORK, "policy.scheduler", None)
+    ledger.set(FRAMEWORK, "policy.train_micro_batch_size", 1)
+    ledger.set(FRAMEWORK, "policy.logprob_chunk_size", 2048)
+    ledger.set(
+        FRAMEWORK, f"{MEGATRON}.apply_rope_fusion", False
+    )  # these three as in upstream's example for this architecture
+    ledger.set(FRAMEWORK, f"{MEGATRON}.activation_checkpointing", True)
+    ledger.set(FRAMEWORK, f"{MEGATRON}.defer_fp32_logits", True)
     for use in ("train", "logprob"):
         ledger.set("layout.trainer.tokens_per_gpu", f"policy.sequence_packing.{use}_mb_tokens", packed)
     ledger.set("layout.trainer.tensor_parallel", f"{MEGATRON}.tensor_model_parallel_size", trainer.tensor_parallel)
@@ -174,26 +173,22 @@ def _teachers(ledger: Ledger, launch: Launch) -> None:
 
 def _data(ledger: Ledger, launch: Launch) -> None:
     """Teachers are chosen by the Gym agent that ran a prompt, so each task gets an agent of its own."""
-    for key, value in {
-        "data.shuffle": False,
-        "data.train.dataset_name": "NemoGymDataset",
-        "data.train.data_path": str(launch.folder / PROMPTS),
-        "data.train.split_validation_size": 0.0,
-        "data.default.env_name": "nemo_gym",
-        "data.default.processor": "nemo_gym_data_processor",
-        "data.default.prompt_file": None,
-        "grpo.val_period": 0,
-        "grpo.max_val_samples": None,
-    }.items():
-        ledger.set("data", key, value)
-    for key, value in {
-        "env.should_use_nemo_gym": True,
-        "env.should_log_nemo_gym_responses": False,  # true turns the record of trained samples off
-        f"{GYM}.config_paths": ["responses_api_models/vllm_model/configs/vllm_model_for_training.yaml"],
-        f"{GYM}.skip_venv_if_present": True,
-        f"{GYM}.reasoning_gym.resources_servers.reasoning_gym": {"entrypoint": "app.py", "domain": "knowledge"},
-    }.items():
-        ledger.set(FRAMEWORK, key, value)
+    ledger.set("data", "data.shuffle", False)
+    ledger.set("data", "data.train.dataset_name", "NemoGymDataset")
+    ledger.set("data", "data.train.data_path", str(launch.folder / PROMPTS))
+    ledger.set("data", "data.train.split_validation_size", 0.0)
+    ledger.set("data", "data.default.env_name", "nemo_gym")
+    ledger.set("data", "data.default.processor", "nemo_gym_data_processor")
+    ledger.set("data", "data.default.prompt_file", None)
+    ledger.set("data", "grpo.val_period", 0)
+    ledger.set("data", "grpo.max_val_samples", None)
+    ledger.set(FRAMEWORK, "env.should_use_nemo_gym", True)
+    ledger.set(FRAMEWORK, "env.should_log_nemo_gym_responses", False)  # true turns the record of trained samples off
+    model_config = "responses_api_models/vllm_model/configs/vllm_model_for_training.yaml"
+    ledger.set(FRAMEWORK, f"{GYM}.config_paths", [model_config])
+    ledger.set(FRAMEWORK, f"{GYM}.skip_venv_if_present", True)
+    resources = {"entrypoint": "app.py", "domain": "knowledge"}
+    ledger.set(FRAMEWORK, f"{GYM}.reasoning_gym.resources_servers.reasoning_gym", resources)
     for task in ledger.spec.recipe.teachers:
         server = {
             "entrypoint": "app.py",

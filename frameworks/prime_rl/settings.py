@@ -1,12 +1,11 @@
 """The recipe in Prime-RL's keys. A key begins with its program: `trainer`, `orchestrator`, `policy` or `teacher`."""
 
 import re
-from pathlib import Path
 
 from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, TRAINER_OUTPUT, Network, state_folder
 from opd.shared.adapter import Launch
-from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
+from opd.shared.parity import FRAMEWORK, MEASURED, Ledger, flattened
 from opd.shared.spec.spec import Spec
 
 PROGRAMS = ("trainer", "orchestrator", "policy", "teacher")
@@ -140,11 +139,8 @@ def _trainer(ledger: Ledger, network: Network) -> None:
     ledger.set("layout.trainer.cpu_optimizer", "trainer.model.fsdp_cpu_offload", trainer.cpu_optimizer)
     # Adam on the GPU parks its state on the CPU between steps, as by default and in the published run.
     ledger.set("layout.trainer.cpu_optimizer", "trainer.model.optim_cpu_offload", not trainer.cpu_optimizer)
-    for field, used in (
-        ("tensor_parallel", trainer.tensor_parallel > 1),
-        ("sequence_parallel", trainer.sequence_parallel),
-    ):
-        if used:
+    for field in ("tensor_parallel", "sequence_parallel"):
+        if (value := getattr(trainer, field)) is True or value > 1:
             ledger.deviate(f"layout.trainer.{field}", "The trainer is FSDP, which shards the weights in its place.")
         else:
             ledger.note(f"layout.trainer.{field}", "FSDP has none")
@@ -171,18 +167,16 @@ def _engines(ledger: Ledger, network: Network) -> None:
         "inference_world_size": sum(len(each.slot.gpus) for each in policy),
     }
     transport = {"type": "zmq", "host": network.host, "port": network.transport[0]}
-    for program in ("trainer", "orchestrator"):  # nothing upstream checks that their two files agree
-        for section, values in (("weight_broadcast", broadcast), ("rollout_transport", transport)):
-            for key, value in values.items():
-                ledger.set(FRAMEWORK, f"{program}.{section}.{key}", value)
+    links = {"weight_broadcast": broadcast, "rollout_transport": transport}
+    for key, value in flattened({"trainer": links, "orchestrator": links}).items():
+        ledger.set(FRAMEWORK, key, value)  # nothing upstream checks that their two files agree
     ledger.set(FRAMEWORK, "orchestrator.env_server_base_port", min(network.task_ports.values()))
     ledger.set(FRAMEWORK, "trainer.dist_timeout_seconds", patience)
 
 
 def _files(ledger: Ledger, launch: Launch) -> None:
     state = state_folder(launch.run)
-    outputs: dict[str, Path] = {"trainer": TRAINER_OUTPUT, "orchestrator": ORCHESTRATOR_OUTPUT}
-    for program, output in outputs.items():
+    for program, output in (("trainer", TRAINER_OUTPUT), ("orchestrator", ORCHESTRATOR_OUTPUT)):
         ledger.set(FRAMEWORK, f"{program}.output_dir", str(launch.folder / output))
         ledger.set(FRAMEWORK, f"{program}.file_monitor.filename", "metrics.jsonl")
         ledger.set(FRAMEWORK, f"{program}.ckpt.resume_step", launch.finished or None)
