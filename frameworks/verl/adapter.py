@@ -1,5 +1,6 @@
 """verl's plan: a Ray cluster on every GPU of the layout, and one driver, which starts all three roles in it."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,10 +13,9 @@ from opd.frameworks.verl import on_cpu
 from opd.frameworks.verl.checkpoints import last_saved, saved_folder
 from opd.frameworks.verl.engine_flags import engine_check_files, engine_checks
 from opd.frameworks.verl.hooks.records import ROLES
-from opd.frameworks.verl.objective import refuse_broken_settings
 from opd.frameworks.verl.overrides import overrides
 from opd.frameworks.verl.reader import METRICS, attempt_updates, read_updates
-from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle
+from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle, refuse_broken_settings
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
 from opd.shared.files import log_rows
@@ -67,13 +67,14 @@ class Verl(Adapter):
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         is_here, env = on_cpu.is_here(spec.layout), _env(launch)
         is_on_cpu = is_here or spec.layout.device == "cpu"
-        env |= on_cpu.cpu_env() if is_on_cpu else _GPU_ENV
+        env |= on_cpu.ENV if is_on_cpu else _GPU_ENV
         if is_here:
             spec = on_cpu.with_pretend_gpus(spec)
             env |= on_cpu.LOOPBACK_ENV
         if is_on_cpu:
-            on_cpu.refuse_offloading(spec.layout)
-            launch = on_cpu.with_pretend_cores(launch)
+            if spec.layout.trainer.cpu_optimizer:
+                raise BadInput("verl on a CPU has no GPU to offload from. Set layout.trainer.cpu_optimizer to false.")
+            launch = dataclasses.replace(launch, cores=max(launch.cores, on_cpu.RAY_CPUS))
         require_layout(spec, obstacle)
         recipe, ledger = spec.recipe, Ledger(spec)
         map_recipe(ledger, launch)
@@ -102,12 +103,9 @@ class Verl(Adapter):
         )
         engines = [] if is_on_cpu else engine_checks(spec, launch, ledger.passed, after=needs.name)
         nodes = on_cpu.with_forks(spec, launch, ray.processes) if is_on_cpu else ray.processes
-        return Plan(
-            processes=[version, data, needs, check, *engines, *nodes, driver],
-            files=staging.hook_files("verl") | staging.check_files(arguments, ledger.expected) | engine_check_files(),
-            settings=ledger.settings,
-            deviations=ledger.deviations,
-        )
+        processes = [version, data, needs, check, *engines, *nodes, driver]
+        files = staging.hook_files("verl") | staging.check_files(arguments, ledger.expected) | engine_check_files()
+        return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
 
     def updates(self, attempt: Path) -> list[Update]:
         return attempt_updates(attempt)

@@ -1,6 +1,5 @@
 """What changes in verl's plan when it has no GPU: the device, the engine and the weight transport."""
 
-import dataclasses
 import shlex
 from pathlib import Path
 
@@ -15,9 +14,20 @@ from opd.shared.spec.site import Site
 from opd.shared.spec.spec import Spec
 
 _FORKS = staging.hook("verl", "cpu.forks")
-_RAY_CPUS = 64  # verl reserves a few for each GPU, and would wait for ever for more than a small machine has
+_MODULES = [staging.hook("verl", f"cpu.{name}") for name in ("device", "engine", "transport")]
+RAY_CPUS = 64  # verl reserves a few for each GPU, and would wait for ever for more than a small machine has
 LOOPBACK_ENV = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
 """Ray would else swap loopback for the machine's public address."""
+ENV = {
+    "VERL_USE_EXTERNAL_MODULES": ",".join(_MODULES),
+    "VERL_PLATFORM": "cpu",
+    "VERL_ENGINE_DEVICE": "cuda",  # the key under which the stock FSDP engine is registered
+    "OMP_NUM_THREADS": "1",  # some twenty processes share the cores
+    "TQ_NUM_THREADS": "1",
+    "PYTHONDONTWRITEBYTECODE": "",  # or each of them would compile what it imports
+    "RAY_worker_register_timeout_seconds": "600",
+    "RAY_health_check_failure_threshold": "100",
+}
 
 
 def is_here(layout: Layout) -> bool:
@@ -39,29 +49,6 @@ def with_pretend_gpus(spec: Spec) -> Spec:
         )
     node = Node(trainer_gpus=1, teachers=len(spec.recipe.teachers), policy_engines=1)
     return spec.model_copy(update={"layout": spec.layout.model_copy(update={"nodes": (node,)})})
-
-
-def with_pretend_cores(launch: Launch) -> Launch:
-    return dataclasses.replace(launch, cores=max(launch.cores, _RAY_CPUS))
-
-
-def refuse_offloading(layout: Layout) -> None:
-    if layout.trainer.cpu_optimizer:
-        raise BadInput("verl on a CPU has no GPU to offload from. Set layout.trainer.cpu_optimizer to false.")
-
-
-def cpu_env() -> dict[str, str]:
-    modules = [staging.hook("verl", f"cpu.{name}") for name in ("device", "engine", "transport")]
-    return {
-        "VERL_USE_EXTERNAL_MODULES": ",".join(modules),
-        "VERL_PLATFORM": "cpu",
-        "VERL_ENGINE_DEVICE": "cuda",  # the key under which the stock FSDP engine is registered
-        "OMP_NUM_THREADS": "1",  # some twenty processes share the cores
-        "TQ_NUM_THREADS": "1",
-        "PYTHONDONTWRITEBYTECODE": "",  # or each of them would compile what it imports
-        "RAY_worker_register_timeout_seconds": "600",
-        "RAY_health_check_failure_threshold": "100",
-    }
 
 
 def map_to_cpu(ledger: Ledger, launch: Launch) -> None:
@@ -89,14 +76,13 @@ def with_forks(spec: Spec, launch: Launch, ray: list[Process]) -> list[Process]:
     processes = []
     for process in ray:
         if process.service:
+            name = f"forks-{process.node}"
             env = process.env | {
-                SOCKET: str(launch.scratch / f"forks-{process.node}"),
+                SOCKET: str(launch.scratch / name),
                 "CUDA_VISIBLE_DEVICES": ",".join(map(str, process.gpus or ())),  # whichever the machine really has
             }
-            name = f"forks-{process.node}"
-            processes.append(
-                staging.in_runtime(spec, name, ["-m", _FORKS], role="ray", node=process.node, env=env, service=True)
-            )
+            forks = staging.in_runtime(spec, name, ["-m", _FORKS], role="ray", node=process.node, env=env, service=True)
+            processes.append(forks)
             process = process.model_copy(update={"env": env})
         processes.append(process)
     return processes

@@ -6,16 +6,20 @@ from collections import Counter
 from opd.frameworks.common.layouts import gpus_by_node
 from opd.frameworks.common.staging import hook
 from opd.frameworks.verl.checkpoints import saved_folder, saves_folder
-from opd.frameworks.verl.objective import map_objective
 from opd.shared.adapter import Launch
-from opd.shared.parity import FRAMEWORK, Ledger
+from opd.shared.errors import BadInput
+from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
 from opd.shared.spec.layout import Layout, Role
 from opd.shared.spec.recipe import Recipe
 
 PROMPTS = "prompts.jsonl"
+GRADIENT_ERROR = 1e-6
+"""The most that the tests allow between verl's gradient and the reference's, on-policy and off."""
 _MODEL, _ACTOR, _ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
 _OPTIM, _FSDP = f"{_ACTOR}.optim", f"{_ACTOR}.fsdp_config"
 _ASYNC, _SAMPLER = "trainer.v1.separate_async", "trainer.v1.sampler"
+_LOSS, _CORRECTION = "distillation.distillation_loss", "algorithm.rollout_correction"
+_FUSED = f"{_MODEL}.use_fused_kernels"
 
 
 def obstacle(layout: Layout, recipe: Recipe) -> str | None:
@@ -81,6 +85,28 @@ def _pace(ledger: Ledger) -> None:
         )
 
 
+def _loss(ledger: Ledger) -> None:
+    ledger.set("loss", "distillation.enabled", True)
+    ledger.set("loss", f"{_LOSS}.loss_mode", "k1")  # upstream: k3, backpropagated, plus the task's reward
+    ledger.set("loss", f"{_LOSS}.use_policy_gradient", True)
+    ledger.set("loss", f"{_LOSS}.use_task_rewards", False)
+    ledger.set("loss", "algorithm.adv_estimator", "grpo")  # the default, gae, builds a critic
+    # PPO's ratio is then to the sampler, which corrects for lag and saves a forward pass. Its three clips are lifted.
+    ledger.set("loss", f"{_CORRECTION}.bypass_mode", True)
+    ledger.set("loss", f"{_LOSS}.clip_ratio_low", 1.0)
+    ledger.set("loss", f"{_LOSS}.clip_ratio_high", 1e9)
+    ledger.set("loss", f"{_LOSS}._target_", hook("verl", "loss.Unclipped"))
+    ledger.expect("loss", f"{_ROLLOUT}.calculate_log_probs", True)
+    ledger.expect("loss", f"{_CORRECTION}.rollout_is", None)
+    ledger.expect("loss", f"{_LOSS}.loss_max_clamp", None)
+    ledger.expect("loss", f"{_LOSS}.log_prob_min_clamp", None)
+    ledger.expect("loss", f"{_ACTOR}.loss_agg_mode", "token-mean")
+    ledger.expect("loss", f"{_ACTOR}.use_kl_loss", False)
+    ledger.expect("loss", f"{_ACTOR}.entropy_coeff", 0)
+    ledger.expect("loss", "algorithm.use_kl_in_reward", False)
+    ledger.note("loss", MEASURED, GRADIENT_ERROR)
+
+
 def _optimizer(ledger: Ledger) -> None:
     optimizer = ledger.spec.recipe.optimizer
     ledger.expect("optimizer.weight_decay", f"{_OPTIM}.optimizer", "AdamW")
@@ -127,7 +153,7 @@ def _pools(ledger: Ledger) -> None:
 def _trainer(ledger: Ledger) -> None:
     trainer = ledger.spec.layout.trainer
     ledger.set(FRAMEWORK, f"{_ACTOR}.strategy", "fsdp2")
-    ledger.set(FRAMEWORK, f"{_MODEL}.use_fused_kernels", False)  # with FSDP2, they leave the head's gradient wrong
+    ledger.set(FRAMEWORK, _FUSED, False)  # with FSDP2, they leave the head's gradient wrong
     for key in (f"{_MODEL}.use_remove_padding", f"{_MODEL}.enable_gradient_checkpointing", "trainer.balance_batch"):
         ledger.expect(FRAMEWORK, key, True)  # the published runs' memory and speed rest on these defaults
     for name in ("tensor_parallel", "sequence_parallel", "expert_parallel"):
@@ -193,7 +219,7 @@ def map_recipe(ledger: Ledger, launch: Launch) -> None:
     _refusals(ledger)
     _batches(ledger, launch)
     _pace(ledger)
-    map_objective(ledger)
+    _loss(ledger)
     _optimizer(ledger)
     _sampling(ledger)
     _pools(ledger)
@@ -201,3 +227,20 @@ def map_recipe(ledger: Ledger, launch: Launch) -> None:
     _engine(ledger, "policy", _ROLLOUT)
     _teachers(ledger, launch)
     _running(ledger, launch)
+
+
+def refuse_broken_settings(ledger: Ledger) -> None:
+    """Raw settings under which verl would crash or train a wrong gradient. Call once the site's are in."""
+    passed, where = ledger.passed, f"Site {ledger.spec.site.name}: runtimes.verl.settings"
+    if passed[_FUSED] and passed[f"{_ACTOR}.strategy"] == "fsdp2":
+        raise BadInput(
+            f"{where}: {_FUSED}: with FSDP2, an untied head's gradient is never summed over the GPUs, or the first "
+            f"forward pass crashes. Leave it false, or set {_ACTOR}.strategy: fsdp."
+        )
+    if passed.get(f"{_CORRECTION}.rollout_is") and not passed[f"{_CORRECTION}.bypass_mode"]:
+        raise BadInput(
+            f"{where}: {_CORRECTION}.rollout_is: verl's distillation loss crashes on these weights in the first "
+            "update. Leave it and bypass_mode out: the plan already corrects for lag."
+        )
+    if not passed.get(f"{_ROLLOUT}.calculate_log_probs", True):
+        raise BadInput(f"{where}: calculate_log_probs: the loss and the reverse KL need the sampler's. Leave it out.")

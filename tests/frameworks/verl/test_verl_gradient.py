@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from opd.frameworks.verl.objective import GRADIENT_ERROR
+from opd.frameworks.verl.settings import GRADIENT_ERROR
 from opd.shared.runtime.attempts import write_plan
 from opd.shared.spec.loader import builtin_layouts
 from support.gradients import gradient_errors
