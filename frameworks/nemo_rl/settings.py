@@ -109,9 +109,8 @@ def _trainer(ledger: Ledger) -> None:
     ledger.set(FRAMEWORK, "policy.scheduler", None)
     ledger.set(FRAMEWORK, "policy.train_micro_batch_size", 1)
     ledger.set(FRAMEWORK, "policy.logprob_chunk_size", 2048)
-    ledger.set(
-        FRAMEWORK, f"{MEGATRON}.apply_rope_fusion", False
-    )  # these three as in upstream's example for this architecture
+    # These three as in upstream's example for this architecture.
+    ledger.set(FRAMEWORK, f"{MEGATRON}.apply_rope_fusion", False)
     ledger.set(FRAMEWORK, f"{MEGATRON}.activation_checkpointing", True)
     ledger.set(FRAMEWORK, f"{MEGATRON}.defer_fp32_logits", True)
     for use in ("train", "logprob"):

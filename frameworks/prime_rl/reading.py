@@ -28,7 +28,7 @@ def _rows(files: Iterable[Path]) -> Iterator[tuple[int, Row]]:
                 yield int(step), {key: number(value) for key, value in row.items()}
 
 
-def _sum(*values: float | None) -> int | None:
+def _count(*values: float | None) -> int | None:
     known = [value for value in values if value is not None]
     return round(sum(known)) if len(known) == len(values) else None
 
@@ -47,8 +47,8 @@ def _update(step: int, trainer: Row, batch: Row, before: Row) -> Update:
         train_s=trainer.get("time/forward_backward"),
         sync_s=trainer.get("time/broadcast_weights"),
         save_s=trainer.get("time/save_ckpt") or None,  # it logs 0 for the final save, which it does not time
-        samples=_sum(batch.get("progress/rollouts"), *untrained),
-        train_tokens=_sum(batch.get("progress/input_tokens"), batch.get("progress/output_tokens")),
+        samples=_count(batch.get("progress/rollouts"), *untrained),
+        train_tokens=_count(batch.get("progress/input_tokens"), batch.get("progress/output_tokens")),
         filtered=whole(cancelled),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
         grad_norm=math.nan if has_diverged else gradient(trainer, "optim/grad_norm"),
