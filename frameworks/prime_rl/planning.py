@@ -183,7 +183,8 @@ def plan(spec: Spec, launch: Launch) -> Plan:
         *_checks(spec, launch, [*paths["policy"], *paths["teacher"]]),
         data_process(launch, "opd.frameworks.prime_rl.prompts", launch.folder / PROMPTS, launch.finished),
     ]
-    env, waits_for = _ENV | hook_env(launch), ["data", "router", *(server.name for server in network.servers)]
+    env = _ENV | hook_env(launch)
+    waits_for = ["data", "router", *(server.name for server in network.servers)]
     program = _program(launch, "orchestrator", "orchestrator")
     orchestrator = in_runtime(
         spec, "orchestrator", program, "orchestrator", node=network.node, gpus=(), env=env, after=waits_for

@@ -139,8 +139,9 @@ def _trainer(ledger: Ledger, network: Network) -> None:
     ledger.set("layout.trainer.cpu_optimizer", "trainer.model.fsdp_cpu_offload", trainer.cpu_optimizer)
     # Adam on the GPU parks its state on the CPU between steps, as by default and in the published run.
     ledger.set("layout.trainer.cpu_optimizer", "trainer.model.optim_cpu_offload", not trainer.cpu_optimizer)
-    for field in ("tensor_parallel", "sequence_parallel"):
-        if (value := getattr(trainer, field)) is True or value > 1:
+    asked = {"tensor_parallel": trainer.tensor_parallel > 1, "sequence_parallel": trainer.sequence_parallel}
+    for field, used in asked.items():
+        if used:
             ledger.deviate(f"layout.trainer.{field}", "The trainer is FSDP, which shards the weights in its place.")
         else:
             ledger.note(f"layout.trainer.{field}", "FSDP has none")

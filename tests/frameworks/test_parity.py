@@ -38,7 +38,7 @@ def test_a_layouts_value_for_one_framework_is_not_called_the_same(capsys):
 def test_a_loss_is_the_same_only_where_that_was_measured(capsys, monkeypatch):
     show_parity(specs("h100x3"), None)
     assert cells(capsys.readouterr().out, "loss")[2] == "same"
-    monkeypatch.setattr("opd.frameworks.verl.objective.MEASURED", "an unmeasured claim")
+    monkeypatch.setattr("opd.frameworks.verl.settings.MEASURED", "an unmeasured claim")
     show_parity(specs("h100x3"), None)
     assert cells(capsys.readouterr().out, "loss")[2] == "not measured"
 
