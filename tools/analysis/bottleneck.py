@@ -6,12 +6,7 @@ from opd.shared.cost import cost_usd
 from opd.shared.spec.spec import Spec
 from opd.tools.analysis.formulas import known, mean, median
 from opd.tools.analysis.history import Stretch
-from opd.tools.analysis.schema import (
-    Amount,
-    Bottleneck,
-    Row,
-    also_as_dicts,
-)
+from opd.tools.analysis.schema import Amount, Bottleneck, Row, also_as_dicts
 from opd.tools.analysis.spending import startup_s
 
 _LONG_WAIT = 0.1

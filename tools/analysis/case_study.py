@@ -90,13 +90,11 @@ class _Analysis:
         self.benchmarks = scores.read_benchmarks(run, spec.recipe, self.history.source, self.missing)
 
     def _add(self, stretch: Stretch) -> None:
-        spec, captures = self.spec, stretch.attempt.captures
+        spec, layout, captures = self.spec, self.spec.layout, stretch.attempt.captures
 
         @as_we_wrote_it()
         def captured(folder: Path) -> tuple[Servers, Hardware]:
-            return Servers(folder, stretch.began), Hardware(
-                folder, spec.layout.total_gpus, spec.layout.place.owns_nodes
-            )
+            return Servers(folder, stretch.began), Hardware(folder, layout.total_gpus, layout.place.owns_nodes)
 
         found = self.missing.read(f"The captures of attempt {stretch.name}", lambda: captured(captures))
         servers, hardware = found or captured(Path(os.devnull))

@@ -12,11 +12,7 @@ from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis.history import History
 from opd.tools.analysis.partial_reads import ranges
-from opd.tools.analysis.schema import (
-    Row,
-    Scores,
-    also_as_dicts,
-)
+from opd.tools.analysis.schema import Row, Scores, also_as_dicts
 
 _SCRAPED = (
     ("policy servers", "rollout_coverage", "rollout_tokens"),

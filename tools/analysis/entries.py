@@ -52,11 +52,8 @@ class Member:
         """Equal for the seeds of one experiment. Too little is known of an imported run to say that of it."""
         meta = self.typed.meta
         layout = self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
-        own = [
-            meta.model_dump(include={"framework", "gpu", "deviations"}),
-            meta.imported and str(self.run.path.resolve()),
-        ]
-        return digest([self.recipe, layout, self.site_settings, own])
+        own = meta.model_dump(include={"framework", "gpu", "deviations"})
+        return digest([self.recipe, layout, self.site_settings, [own, meta.imported and str(self.run.path.resolve())]])
 
     def score(self, model: str, task: str) -> float | None:
         return whole_score(self.typed.summary.benchmarks, model, task)

@@ -117,11 +117,9 @@ class History:
         what = f"The updates of attempt {attempt.name}"
         if (found := self._missing.read(what, lambda: read(attempt))) is not None:
             return found
-        with without_damaged_lines(attempt) as view:
-            try:
-                return read(view)
-            except UNREADABLE:
-                return []
+        with without_damaged_lines(attempt) as view, contextlib.suppress(*UNREADABLE):
+            return read(view)
+        return []
 
     def _samples(self, attempt: Path) -> Iterator[Sample]:
         given = 0

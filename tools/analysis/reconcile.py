@@ -10,10 +10,7 @@ from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis.formulas import known, total
 from opd.tools.analysis.history import Stretch
-from opd.tools.analysis.schema import (
-    Check,
-    Row,
-)
+from opd.tools.analysis.schema import Check, Row
 
 _TOLERANCE = 0.02
 _SERVED = {

@@ -11,12 +11,7 @@ from opd.shared.summaries import TaskSummary, average
 from opd.tools.analysis.formulas import total
 from opd.tools.analysis.imported import Imported
 from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
-from opd.tools.analysis.schema import (
-    Row,
-    Scores,
-    Target,
-    also_as_dicts,
-)
+from opd.tools.analysis.schema import Row, Scores, Target, also_as_dicts
 
 GAP_CLOSED = 0.8
 """The default target lies this far along the way from the base's score to the teacher's."""

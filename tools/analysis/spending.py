@@ -12,11 +12,7 @@ from opd.tools.analysis import formulas
 from opd.tools.analysis.history import Stretch
 from opd.tools.analysis.imported import STAGE as IMPORT
 from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
-from opd.tools.analysis.schema import (
-    Amount,
-    Split,
-    also_as_dicts,
-)
+from opd.tools.analysis.schema import Amount, Split, also_as_dicts
 
 PARTS = {
     "startup": "Start-up",

@@ -52,9 +52,8 @@ class _Workers:
     def arrived(self, wait_s: float) -> list[_Result]:
         results = []
         with contextlib.suppress(queue.Empty):
-            results.append(self.results.get(timeout=wait_s))
             while True:
-                results.append(self.results.get_nowait())
+                results.append(self.results.get(timeout=0 if results else wait_s))
         return results
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from opd.shared.cost import cost_usd
 from opd.shared.files import read_json, write_json
 from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary
+from opd.tools.analysis.formulas import total
 
 _SAVE_EVERY_S = 5
 
@@ -55,11 +56,9 @@ def add_speed_and_cost(folder: Path, tasks: dict[str, TaskSummary]) -> Summary:
     """Fill in each task's share, and return the totals. The tasks ran together, so they share the cost by tokens."""
     sittings = _sittings(folder)
     seconds = sum(each.generating_s for each in sittings)
-    costs = [cost_usd(each.startup_s + each.generating_s, each.usd_per_hour) for each in sittings]
-    cost = sum(filter(None, costs), 0.0) if costs and None not in costs else None
-    generated = [scores["generated_tokens"] for scores in tasks.values()]
+    cost = total(cost_usd(each.startup_s + each.generating_s, each.usd_per_hour) for each in sittings)
     rate = None
-    if seconds and None not in generated and (tokens := sum(filter(None, generated))):
+    if seconds and (tokens := total(scores["generated_tokens"] for scores in tasks.values())):
         for task, scores in tasks.items():
             # The meter's own count: after a kill, the last seconds' tokens are in the responses but their time is lost.
             scores["tokens_per_s"] = sum(each.tokens.get(task, 0) for each in sittings) / seconds

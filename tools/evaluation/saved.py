@@ -3,9 +3,9 @@
 import functools
 import math
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import multimode
 from typing import Any
 
 from opd.shared.errors import BadInput, choose, same_name
@@ -134,11 +134,6 @@ def _accepts_its_truth(problem: Problem) -> bool:
         return False
 
 
-def _usual_count(tally: TaskScores) -> int:
-    counts = Counter(tally.samples_by_problem())
-    return max(counts, key=lambda samples: (counts[samples], samples))
-
-
 def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_share: float) -> Summary:
     """The summary of a file of responses, for the given tasks or for all."""
     scoring = _Scoring(recipe)
@@ -153,7 +148,8 @@ def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_shar
         raise BadInput(f"{path} holds no response. {_FIELDS}")
     tallies = {name: scoring.tallies[name] for name in sorted(scoring.tallies)}
     chosen = [choose("task", task, tallies) for task in tasks] or list(tallies)
-    scores = {task: tallies[task].summary(_usual_count(tallies[task]), max_error_share) for task in chosen}
+    usual = {task: max(multimode(tallies[task].samples_by_problem())) for task in chosen}
+    scores = {task: tallies[task].summary(k, max_error_share) for task, k in usual.items()}
     truths: dict[str, dict[str, str]] = {task: {} for task in tallies}
     for (task, problem_id), (problem, _) in sorted(scoring.problems.items()):
         truths[task][problem_id] = digest(problem.answer)[:8]

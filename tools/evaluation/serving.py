@@ -50,9 +50,8 @@ class Fleet:
         wanted, layout = spec.site.benchmark, spec.layout
         engine: str = wanted.engine
         if engine == "auto":
-            is_small = layout.is_local and not (
-                spec.framework == "benchmark" and (wanted.gpus or wanted.tensor_parallel)
-            )
+            asks_for_gpus = spec.framework == "benchmark" and (wanted.gpus or wanted.tensor_parallel)
+            is_small = not (layout.place.owns_nodes or asks_for_gpus)
             engine = "builtin" if is_small or spec.recipe.is_miniature or spec.framework == "reference" else "vllm"
         usual = 1 if engine == "builtin" else layout.policy.tensor_parallel
         gpus = wanted.gpus or (

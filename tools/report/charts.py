@@ -8,9 +8,7 @@ from matplotlib.figure import Figure
 
 from opd.tools.analysis.entries import Entry, Member
 from opd.tools.analysis.formulas import mean
-from opd.tools.analysis.schema import (
-    also_as_dicts,
-)
+from opd.tools.analysis.schema import also_as_dicts
 from opd.tools.analysis.scores import spent_until, update_of
 from opd.tools.analysis.spending import PARTS
 from opd.tools.analysis.verdict import Gap

@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 
 from opd.shared.summaries import TaskSummary, average
-from opd.tools.analysis.schema import (
-    Bottleneck,
-    CaseStudy,
-    Meta,
-    also_as_dicts,
-)
+from opd.tools.analysis.schema import Bottleneck, CaseStudy, Meta, also_as_dicts
 
 UNKNOWN = "n/a"
 UNCONTROLLED = "This is not a controlled comparison: a difference need not be the framework's doing."

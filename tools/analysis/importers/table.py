@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from opd.shared.errors import BadInput, nearest
+from opd.shared.parity import nested
 from opd.tools.analysis import schema
 from opd.tools.analysis.importers.spreadsheet import Numbers, Sheet, is_empty, read_sheet
 from opd.tools.analysis.schema import Cells
@@ -116,27 +117,12 @@ class _Table:
             raise BadInput(f"{self.path}, line {number}: {name}: {cell[:40]!r} {error}.") from None
         return value
 
-    def rows(self) -> list[tuple[str, _Flat]]:
-        """Each with where it stands."""
-        return [
-            (
-                f"{self.path}, line {number}",
-                {name: self._value(number, name, _cell(cells, at)) for name, at in self.places.items()},
-            )
-            for number, cells in self.lines
-        ]
+    def row(self, number: int, cells: list[str]) -> _Flat:
+        return {name: self._value(number, name, _cell(cells, at)) for name, at in self.places.items()}
 
 
 def _cell(cells: list[str], at: int) -> str:
     return cells[at] if at < len(cells) else ""
-
-
-def _nested(flat: _Flat) -> Cells:
-    row: dict[str, Any] = {}
-    for column, value in flat.items():
-        name, dot, key = column.partition(".")
-        row[name] = row.get(name, {}) | {key: value} if dot else value
-    return row
 
 
 def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> tuple[list[Cells], list[str]]:
@@ -152,17 +138,17 @@ def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> 
         table = _Table(path, sheet, decimal, is_priced)
         if not table.lines:
             raise BadInput(f"{path} has a header, but no update below it.")
-        for where, row in table.rows():
+        for line, row in [(line, table.row(line, cells)) for line, cells in table.lines]:
             earlier = merged.setdefault(cast(int, row["update"]), {})
             for name, value in row.items():
                 if value is not None and earlier.setdefault(name, value) != value:
                     raise BadInput(
-                        f"{where}: update {row['update']} already has {name} = {earlier[name]}, and here {value}. "
-                        "Keep one row of each update: after a resume, the later."
+                        f"{path}, line {line}: update {row['update']} already has {name} = {earlier[name]}, "
+                        f"and here {value}. Keep one row of each update: after a resume, the later."
                     )
         remarks += [f"{path.name}: {remark}" for remark in table.remarks]
     if merged.get(0) == {"update": 0} and len(merged) > 1:  # a baseline, of which nothing is read
         del merged[0]
     if shift := int(0 in merged):
         remarks.append("The table counts updates from 0. They are counted from 1 here.")
-    return [_nested(row | {"update": number + shift}) for number, row in sorted(merged.items())], remarks
+    return [nested(row | {"update": number + shift}) for number, row in sorted(merged.items())], remarks
