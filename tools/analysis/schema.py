@@ -141,7 +141,12 @@ class Meta(_Part):
     @property
     def marks(self) -> str:
         """To follow the run's name."""
-        return (", imported" if self.imported else "") + (", hosted" if self.hosted else "")
+        return "".join(f", {mark}" for mark in ("imported", "hosted") if self[mark])
+
+    @property
+    def service(self) -> str | None:
+        """What it ran on, where that is not the user's hardware."""
+        return "a hosted service" if self.hosted else None
 
 
 class Amount(_Part):
