@@ -27,7 +27,7 @@ MODULES = {
     "opd.tools.campaign.hosted.reconcile": "opd.tools.campaign.executors.hosted.reconcile",
     "opd.tools.campaign.hosted.stages": "opd.tools.campaign.executors.hosted.stages",
     "opd.tools.campaign.jobs": "opd.tools.campaign.executors.slurm.jobs",
-    "opd.tools.campaign.one_job": "opd.tools.evaluation.one_job",
+    "opd.tools.campaign.one_job": "opd.tools.evaluation.placing",
     "opd.tools.campaign.opening": "opd.tools.campaign.resolve",
     "opd.tools.campaign.planning": "opd.tools.campaign.executors.planning",
     "opd.tools.campaign.preflight": "opd.tools.campaign.checks.preflight",
