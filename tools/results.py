@@ -93,8 +93,6 @@ def benchmark(
     from opd.tools.evaluation.standalone import measure
     from opd.tools.report.terminal import silenced
 
-    responses, out, against = (None if each is None else user_path(Path(each)) for each in (responses, out, against))
-    source = (None if model is None else str(model), tuple(urls), responses, out, against, tuple(tasks))
-    engines = (engine, gpus, tensor_parallel, gpu_type, slurm)
+    model = None if model is None else str(model)
     with silenced():
-        return measure(Request(*source, split, samples, seed, *engines, recipe, site, tuple(settings)))
+        return measure(Request.of(locals()))
