@@ -1,6 +1,7 @@
 """A run's benchmark results, and what it took to reach a score."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -27,6 +28,14 @@ def update_of(model: str) -> int | None:
     """How many updates a student has had. None for a teacher, and for `final`, which repeats the last."""
     found = re.fullmatch(r"update-(\d+)", model)
     return int(found[1]) if found else 0 if model == "base" else None
+
+
+def curve(benchmarks: Scores, task: str) -> Iterator[tuple[int, float, TaskSummary]]:
+    """Each student with a whole benchmark of the task: its update, its score, and all its figures."""
+    for model, tasks in benchmarks.items():
+        update, score = update_of(model), whole_score(benchmarks, model, task)
+        if update is not None and score is not None:
+            yield update, score, tasks[task]
 
 
 @as_we_wrote_it()
@@ -76,9 +85,8 @@ def spent_until(rows: list[Row], update: int, column: str) -> float | None:
 
 @also_as_dicts
 def reach(benchmarks: Scores, rows: list[Row], task: str, wanted: float) -> Target:
-    for model in benchmarks:
-        update, score = update_of(model), whole_score(benchmarks, model, task)
-        if update is not None and score is not None and score >= wanted:
+    for update, score, _ in curve(benchmarks, task):
+        if score >= wanted:
             seconds, usd = spent_until(rows, update, "window_s"), spent_until(rows, update, "cost_usd")
             return Target(score=wanted, update=update, seconds=seconds, usd=usd)
     return Target(score=wanted)

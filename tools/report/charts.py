@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from opd.tools.analysis.entries import Entry, Member
 from opd.tools.analysis.formulas import mean
 from opd.tools.analysis.schema import also_as_dicts
-from opd.tools.analysis.scores import spent_until, update_of
+from opd.tools.analysis.scores import curve, spent_until
 from opd.tools.analysis.spending import PARTS
 from opd.tools.analysis.verdict import Gap
 from opd.tools.report import drawing
@@ -33,12 +33,10 @@ def _chart(axes: Axes, title: str, caption: str) -> Chart:
     return Chart(title, caption, picture.getvalue())
 
 
-def _curve(member: Member, task: str, column: str) -> Iterator[tuple[float, float, list[float] | None]]:
-    for model, tasks in member.typed.summary.benchmarks.items():
-        update, score = update_of(model), member.score(model, task)
-        spent = None if update is None else spent_until(member.typed.updates, update, column)
-        if score is not None and spent is not None:
-            yield spent, score, tasks[task].get("ci95")
+def _points(member: Member, task: str, column: str) -> Iterator[tuple[float, float, list[float] | None]]:
+    for update, score, figures in curve(member.typed.summary.benchmarks, task):
+        if (spent := spent_until(member.typed.updates, update, column)) is not None:
+            yield spent, score, figures.get("ci95")
 
 
 def _is_priced(entries: Sequence[Entry]) -> bool:
@@ -50,13 +48,13 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     column, unit = ("cost_usd", "$") if _is_priced(entries) else ("window_s", "seconds")
     axes, absent = _axes(), []
     for index, entry in enumerate(entries):
-        curves = [curve for member in entry.members if (curve := list(_curve(member, task, column))) and curve[-1][0]]
+        curves = [each for member in entry.members if (each := list(_points(member, task, column))) and each[-1][0]]
         if not curves:
             absent.append(entry.key)
-        for number, curve in enumerate(curves):
-            spent, scores, _ = zip(*curve, strict=True)
+        for number, points in enumerate(curves):
+            spent, scores, _ = zip(*points, strict=True)
             axes.plot(spent, scores, label="" if number else entry.caption, linewidth=1.3, **drawing.look(index))
-            for x, _, interval in curve:
+            for x, _, interval in points:
                 if interval:
                     axes.vlines(x, interval[0], interval[1], color=drawing.colour(index), linewidth=1)
     if len(absent) == len(entries):

@@ -14,7 +14,7 @@ from opd.shared.files import write_bytes
 from opd.shared.summaries import average
 from opd.tools.analysis.formulas import ratio
 from opd.tools.analysis.schema import CaseStudy, Row, Scores, also_as_dicts
-from opd.tools.analysis.scores import update_of, whole_score
+from opd.tools.analysis.scores import curve, whole_score
 from opd.tools.report import drawing, formatting
 
 _ROLES = ["trainer", "policy", "teacher", "unused"]
@@ -58,10 +58,7 @@ def _by_key(column: str) -> Callable[[Row], dict[str, float | None]]:
 
 
 def _per_second(row: Row) -> dict[str, float | None]:
-    return {
-        role: ratio(row[each], row.window_s)
-        for role, each in (("policy", "rollout_tokens"), ("teacher", "teacher_tokens"))
-    }
+    return {"policy": ratio(row.rollout_tokens, row.window_s), "teacher": ratio(row.teacher_tokens, row.window_s)}
 
 
 PANELS = [
@@ -90,14 +87,10 @@ PANELS = [
 def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
     measure = ""
     for index, task in enumerate(tasks):
-        points = {
-            update: benchmarks[model][task]
-            for model in benchmarks
-            if (update := update_of(model)) is not None and whole_score(benchmarks, model, task) is not None
-        }
-        if points:
-            axes.plot(list(points), [average(each)[1] for each in points.values()], label=task, **drawing.look(index))
-        for update, each in points.items():
+        if points := list(curve(benchmarks, task)):
+            updates, scores, _ = zip(*points, strict=True)
+            axes.plot(updates, scores, label=task, **drawing.look(index))
+        for update, _, each in points:
             measure = average(each)[0]
             if interval := each.get("ci95"):
                 axes.vlines(update, interval[0], interval[1], color=drawing.colour(index))
