@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from opd.shared.errors import BadInput, choose
+from opd.frameworks.registry import canonical_name
+from opd.shared.errors import BadInput, choose, same_name
 from opd.shared.files import user_path
 from opd.shared.run_folder import RunFolder
+from opd.shared.spec.loader import load_spec
+from opd.tools.analysis import imported
 from opd.tools.analysis.case_study import Assumptions, analyse, save
 from opd.tools.analysis.comparison import report_of
 from opd.tools.analysis.entries import Member, entries_of
 from opd.tools.analysis.frames import Comparison, Runs, Study
+from opd.tools.analysis.importers import importing
 
 if TYPE_CHECKING:
     from opd.tools.evaluation.standalone import Results
@@ -66,6 +70,37 @@ def runs(folder: str | Path, *, prices: Prices = None, targets: Targets = None) 
     if not found:
         raise BadInput(f"{root} holds no run. Give the folder that holds the run folders.")
     return Runs(_members(found, prices, targets))
+
+
+def import_run(
+    framework: str,
+    files: Sequence[Path],
+    layout: str,
+    out: Path,
+    recipe: str | None,
+    site: str | None,
+    settings: Sequence[str],
+    credit: str | None,
+    ran_on: str | None,
+    scores: Mapping[str, float],
+    decimal: str | None,
+) -> list[str]:
+    """Internal. Makes the run folder of `opd import`, and returns what the user should know."""
+    from opd.tools.campaign.resolve import folder_for
+
+    name = same_name(framework, [imported.TABLE]) or canonical_name(framework)
+    spec = load_spec(name, layout, recipe, site, settings)
+    run, files = folder_for(spec, out), [user_path(path) for path in files]
+    rows, remarks = importing.read_rows(spec, files, decimal)
+    last = max(cast(int, row["update"]) for row in rows)
+    if last > spec.recipe.updates:  # or the final score would be put at an earlier update
+        remarks.append(f"The last update is {last}, so the recipe is taken to have that many.")
+        spec = load_spec(name, layout, recipe, site, [*settings, f"updates={last}"])
+    reported = importing.reported_scores(scores, spec.recipe)
+    names = [path.name.encode(errors="replace").decode() for path in files]
+    source = imported.Imported(framework=ran_on or name, files=names, credit=credit, scores=reported, rows=rows)
+    importing.import_run(run, spec, source, files)
+    return [*remarks, f"Imported {name} as recipe {spec.recipe.name} on {spec.layout.name}."]
 
 
 def benchmark(

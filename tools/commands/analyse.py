@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
-from opd.shared.errors import BadInput, same_name
+from opd.shared.errors import BadInput
 from opd.shared.files import user_path
 from opd.tools.commands import options
 
@@ -83,9 +83,8 @@ def compare(
     from opd.tools import results
     from opd.tools.report.summary import print_verdict
 
-    print_verdict(
-        results.compare(runs, out=out, prices=_prices(price), targets=_targets(target)).report, user_path(out)
-    )
+    compared = results.compare(runs, out=out, prices=_prices(price), targets=_targets(target))
+    print_verdict(compared.report, user_path(out))
 
 
 def import_(
@@ -107,29 +106,13 @@ def import_(
     ] = None,
 ) -> None:
     """Make a run folder from the logs or the table of a run that was started elsewhere."""
-    from opd.frameworks.registry import canonical_name
-    from opd.shared.spec.loader import load_spec
-    from opd.tools.analysis import imported
-    from opd.tools.analysis.case_study import analyse, save
-    from opd.tools.analysis.importers import importing
-    from opd.tools.campaign.resolve import folder_for
-    from opd.tools.report.summary import print_summary
+    from opd.tools import results
     from opd.tools.report.terminal import say
 
-    name = same_name(framework, [imported.TABLE]) or canonical_name(framework)
-    spec = load_spec(name, layout, recipe, site, settings or [])
-    run, files = folder_for(spec, out), [user_path(path) for path in files]
-    rows, remarks = importing.read_rows(spec, files, {"point": ".", "comma": ","}.get(decimal or ""))
-    last = max(cast(int, row["update"]) for row in rows)
-    if last > spec.recipe.updates:  # or the final score would be put at an earlier update
-        remarks.append(f"The last update is {last}, so the recipe is taken to have that many.")
-        spec = load_spec(name, layout, recipe, site, [*(settings or []), f"updates={last}"])
-    scores = importing.reported_scores(_numbers("--score", score, "caesar_cipher=0.76", 1), spec.recipe)
-    names = [path.name.encode(errors="replace").decode() for path in files]
-    source = imported.Imported(framework=ran_on or name, files=names, credit=credit, scores=scores, rows=rows)
-    importing.import_run(run, spec, source, files)
-    say("\n".join([*remarks, f"Imported {name} as recipe {spec.recipe.name} on {spec.layout.name}."]))
-    print_summary(save(analyse(run), run), run)
+    scores, mark = _numbers("--score", score, "caesar_cipher=0.76", 1), {"point": ".", "comma": ","}.get(decimal or "")
+    said = results.import_run(framework, files, layout, out, recipe, site, settings or [], credit, ran_on, scores, mark)
+    say("\n".join(said))
+    case_study(out)
 
 
 def register(app: typer.Typer) -> None:
