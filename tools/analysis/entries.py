@@ -53,7 +53,8 @@ class Member:
         meta = self.typed.meta
         layout = self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
         own = meta.model_dump(include={"framework", "gpu", "deviations"})
-        return digest([self.recipe, layout, self.site_settings, [own, meta.imported and str(self.run.path.resolve())]])
+        imported_to = meta.imported and str(self.run.path.resolve())
+        return digest([self.recipe, layout, self.site_settings, [own, imported_to]])
 
     def score(self, model: str, task: str) -> float | None:
         return whole_score(self.typed.summary.benchmarks, model, task)

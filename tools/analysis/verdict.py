@@ -63,22 +63,13 @@ def _per_million(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows[..., 0].sum(axis=-1) / rows[..., 1].sum(axis=-1) * 1e6)
 
 
-COST_PER_TOKEN = Measure(
-    "cost",
-    "cost per million trained tokens after start-up",
-    "${:,.2f}",
-    ("cost_usd", "train_tokens"),
-    steady,
-    _per_million,
-)
-TIME_PER_TOKEN = Measure(
-    "rate",
-    "time per million trained tokens after start-up",
-    "{:,.1f} s",
-    ("window_s", "train_tokens"),
-    steady,
-    _per_million,
-)
+def _per_token(name: str, spent: str, form: str, column: str) -> Measure:
+    title = f"{spent} per million trained tokens after start-up"
+    return Measure(name, title, form, (column, "train_tokens"), steady, _per_million)
+
+
+COST_PER_TOKEN = _per_token("cost", "cost", "${:,.2f}", "cost_usd")
+TIME_PER_TOKEN = _per_token("rate", "time", "{:,.1f} s", "window_s")
 TIME_PER_UPDATE = Measure(
     "update",
     "median time per update",

@@ -50,7 +50,7 @@ class _Workers:
                 self.results.put((index, job, error))
 
     def arrived(self, wait_s: float) -> list[_Result]:
-        results = []
+        results: list[_Result] = []
         with contextlib.suppress(queue.Empty):
             while True:
                 results.append(self.results.get(timeout=0 if results else wait_s))

@@ -1,5 +1,6 @@
 """Two benchmarks, compared problem by problem."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 from statistics import fmean
@@ -42,15 +43,13 @@ def read_summary(given: Path) -> Summary:
         mend = "Give the --out of `opd benchmark`, or a folder such as RUN/benchmarks/base."
         raise BadInput(f"{given} is not a finished benchmark: it has no summary.json. {mend}")
     summary = read_json(path)
-    try:
+    with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
         if summary["format_version"] > FORMAT_VERSION:
             raise BadInput(f"{path} has format {summary['format_version']}, from a newer opd-bench. Upgrade.")
         if summary["tasks"] and summary["name"] and summary["settings"]:
             for scores in summary["tasks"].values():
                 problem_means(scores["per_problem"])
             return cast(Summary, summary)
-    except (KeyError, TypeError, ValueError, AttributeError):
-        pass
     raise BadInput(f"{path} is not a summary that `opd benchmark` wrote. Score its responses again with --responses.")
 
 

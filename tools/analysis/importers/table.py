@@ -117,8 +117,12 @@ class _Table:
             raise BadInput(f"{self.path}, line {number}: {name}: {cell[:40]!r} {error}.") from None
         return value
 
-    def row(self, number: int, cells: list[str]) -> _Flat:
-        return {name: self._value(number, name, _cell(cells, at)) for name, at in self.places.items()}
+    def rows(self) -> dict[int, _Flat]:
+        """By line."""
+        return {
+            number: {name: self._value(number, name, _cell(cells, at)) for name, at in self.places.items()}
+            for number, cells in self.lines
+        }
 
 
 def _cell(cells: list[str], at: int) -> str:
@@ -138,7 +142,7 @@ def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> 
         table = _Table(path, sheet, decimal, is_priced)
         if not table.lines:
             raise BadInput(f"{path} has a header, but no update below it.")
-        for line, row in [(line, table.row(line, cells)) for line, cells in table.lines]:
+        for line, row in table.rows().items():
             earlier = merged.setdefault(cast(int, row["update"]), {})
             for name, value in row.items():
                 if value is not None and earlier.setdefault(name, value) != value:
