@@ -20,7 +20,7 @@ from opd.shared.runtime.containers import container_of
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.models import IS_THE_STUDENT, teacher_findings, used_runtimes
+from opd.tools.campaign.assets import IS_THE_STUDENT, teacher_findings, used_runtimes
 from opd.tools.campaign.preview import preview
 from opd.tools.evaluation.serving import Fleet
 

@@ -1,7 +1,7 @@
 """What a stage is, and what it is given to work with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.cost import usd
@@ -15,9 +15,9 @@ from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
-from opd.tools.campaign.earlier_loss import with_earlier_loss
 from opd.tools.campaign.preview import CLUSTER_PORTS
 from opd.tools.campaign.probing import with_probe
+from opd.tools.campaign.stored_spec import with_earlier_loss
 
 SUPERVISOR = "opd.tools.campaign.supervising"
 
@@ -96,13 +96,3 @@ class Stage:
 def job(stage: str, spec: Spec, gpus: int = 0, loads: int = 1) -> Request:
     limit = spec.site.slurm.stage_time_limit
     return Request(stage, smoke.limit_s(spec.site, limit, loads) if gpus and smoke.is_smoke(spec) else limit, gpus=gpus)
-
-
-def model_job(stage: str, spec: Spec, gpus: int) -> Request:
-    """With the memory to hold a whole model."""
-    memory_gb = spec.site.slurm.memory_gb_per_gpu * spec.layout.gpus_per_node // 2
-    return replace(job(stage, spec, gpus), memory_gb=memory_gb)
-
-
-def gpus_of(plan: Plan) -> int:
-    return max((gpu + 1 for process in plan.processes for gpu in process.gpus or ()), default=0)
