@@ -16,13 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.run)
-app.command("plan")(run.plan)
-app.command("status")(watch.status)
-app.command("logs")(watch.logs)
-app.command("cancel")(watch.cancel)
-app.command("diagnose")(watch.diagnose)
-app.command("benchmark")(benchmark.benchmark)
+for _command in (run.run, run.plan, watch.status, watch.logs, watch.cancel, watch.diagnose, benchmark.benchmark):
+    app.command()(_command)
 analyse.register(app)
 hosted.register(app)
 app.command("data")(data.data)

@@ -1,10 +1,11 @@
-"""`opd run` and `opd plan`."""
+"""`opd run` and `opd plan`. Their parameters are those of the Python API, and are handed on by name."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import opd
 from opd.tools.commands import options
 
 Frameworks = Annotated[
@@ -40,22 +41,8 @@ def run(
     ] = False,
 ) -> None:
     """Check, prepare, train, export, benchmark and report. Run again, it resumes."""
-    from opd.tools import running
-
-    running.run(
-        frameworks,
-        layout,
-        recipe=recipe,
-        site=site,
-        settings=settings or (),
-        out=out,
-        seeds=seeds,
-        smoke=smoke,
-        budget=budget,
-        detach=detach,
-        allow_recipe_change=allow_recipe_change,
-        verbose=True,
-    )
+    settings = settings or []
+    opd.run(**locals(), verbose=True)
 
 
 def plan(
@@ -69,16 +56,5 @@ def plan(
     budget: Budget = None,
 ) -> None:
     """Write the plan, and print its placement, deviations and cost ceiling. For several frameworks, their parity."""
-    from opd.tools import running
-
-    running.plan(
-        frameworks,
-        layout,
-        recipe=recipe,
-        site=site,
-        settings=settings or (),
-        out=out,
-        smoke=smoke,
-        budget=budget,
-        verbose=True,
-    )
+    settings = settings or []
+    opd.plan(**locals(), verbose=True)
