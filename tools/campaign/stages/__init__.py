@@ -1,8 +1,10 @@
 """The table of stages, with the job that each asks for. A new one is a function in `work.py`, and its row here."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from opd.frameworks.registry import adapter_for
+from opd.shared.cost import usd
 from opd.shared.errors import OpdError
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
@@ -14,15 +16,48 @@ from opd.tools.campaign.assets import lacks_assets
 from opd.tools.campaign.checks import check_stage
 from opd.tools.campaign.preview import conversion, stand_in_launch, unexported
 from opd.tools.campaign.stages import work
-from opd.tools.campaign.stages.stage import Stage, job
+from opd.tools.campaign.stages.work import Campaign
 from opd.tools.evaluation.run_benchmarks import has_work
 from opd.tools.evaluation.serving import Fleet
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    work: Callable[[Campaign], None]
+    """It sees from the run's files what is left, so running it again is always safe."""
+    has_work: Callable[[Spec, RunFolder], bool] = lambda spec, run: True
+    """Whether it is worth a job."""
+    asks_for: Callable[[Spec, RunFolder], Request | None] | None = None
+    """Its job, or None if the run has no such stage. The default is a job without GPUs."""
+    rechecks_models: bool = False
+    """Whether the models and the room on disk are checked again before its job."""
+    remarks: Callable[[Spec, RunFolder], str | None] = lambda spec, run: None
+    """The run's message after its job has succeeded. None leaves the message as it is."""
+    last_words: Callable[[RunFolder, str], str] | None = None
+    """What to add to the diagnosis of its failed job, given that job's id."""
+
+    def __call__(self, campaign: Campaign) -> None:
+        self.work(campaign)
+
+    def request(self, spec: Spec, run: RunFolder) -> Request | None:
+        return self.asks_for(spec, run) if self.asks_for else _job(self.name, spec)
+
+    def most_usd(self, spec: Spec, run: RunFolder) -> float:
+        """Of one job, at its time limit."""
+        request = self.request(spec, run)
+        return (usd(spec, request.nodes * request.gpus, request.seconds) or 0.0) if request else 0.0
+
+
+def _job(stage: str, spec: Spec, gpus: int = 0, loads: int = 1) -> Request:
+    limit = spec.site.slurm.stage_time_limit
+    return Request(stage, smoke.limit_s(spec.site, limit, loads) if gpus and smoke.is_smoke(spec) else limit, gpus=gpus)
 
 
 def _model_job(stage: str, spec: Spec, gpus: int) -> Request:
     """With the memory to hold a whole model."""
     memory_gb = spec.site.slurm.memory_gb_per_gpu * spec.layout.gpus_per_node // 2
-    return replace(job(stage, spec, gpus), memory_gb=memory_gb)
+    return replace(_job(stage, spec, gpus), memory_gb=memory_gb)
 
 
 def _gpus_of(plan: Plan) -> int:
@@ -53,14 +88,14 @@ def _export_gpus(spec: Spec, run: RunFolder) -> int | None:
 
 def _export_job(spec: Spec, run: RunFolder) -> Request:
     gpus = _export_gpus(spec, run)
-    return job("export", spec) if gpus is None else _model_job("export", spec, gpus)
+    return _job("export", spec) if gpus is None else _model_job("export", spec, gpus)
 
 
 def _benchmark_job(spec: Spec, run: RunFolder) -> Request | None:
     if not spec.recipe.benchmark.enabled:
         return None
     loads = len(spec.recipe.models) + 1  # the export too
-    return job("benchmark", spec, Fleet.of(spec).gpus, loads)
+    return _job("benchmark", spec, Fleet.of(spec).gpus, loads)
 
 
 def _lacks_benchmarks(spec: Spec, run: RunFolder) -> bool:

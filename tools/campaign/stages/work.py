@@ -1,24 +1,76 @@
-"""What each stage does."""
+"""What each stage does, and what it is given to work with."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from opd.shared import weights
+from opd.shared.adapter import Adapter, Launch
 from opd.shared.engines.launch import torch_env
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.plan import Plan, Process, python_module
-from opd.shared.run_folder import checkpoint_name
-from opd.shared.runtime.allocation import HOST, usable_cores
+from opd.shared.run_folder import RunFolder, checkpoint_name
+from opd.shared.run_models import Models
+from opd.shared.runtime.allocation import HOST, scratch_for, usable_cores
+from opd.shared.runtime.attempts import Attempt, Start, new_attempt
 from opd.shared.runtime.local import launched
+from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.ports import claimed_ports
+from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import sources, splits_of
 from opd.tools.campaign import run_sets, smoke
 from opd.tools.campaign.assets import check_prompts, check_teachers, lacks_assets
 from opd.tools.campaign.checks import check_stage
-from opd.tools.campaign.preview import conversion, unexported
-from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign
+from opd.tools.campaign.preview import CLUSTER_PORTS, conversion, unexported
+from opd.tools.campaign.probing import with_probe
+from opd.tools.campaign.stored_spec import with_earlier_loss
 from opd.tools.evaluation.run_benchmarks import benchmark_run
 from opd.tools.report.terminal import progress, say
+
+SUPERVISOR = "opd.tools.campaign.supervising"
+
+
+@dataclass(frozen=True)
+class Campaign:
+    spec: Spec
+    run: RunFolder
+    adapter: Adapter
+    lock: Lock
+    snapshot: str
+    job_gpus: int | None = None
+    """What the Slurm job that runs this stage pays for."""
+    job_started_at: float | None = None
+
+    def new_attempt(self, stage: str, resumed_after: int = 0) -> Attempt:
+        gpus = self.spec.layout.total_gpus if self.job_gpus is None else self.job_gpus
+        start = Start(stage=stage, resumed_after=resumed_after, gpus=gpus, snapshot=self.snapshot)
+        is_first_of_job = all(
+            each.outcome and each.outcome.ended_at < (self.job_started_at or 0) for each in self.run.attempts()[-1:]
+        )
+        if self.job_started_at and is_first_of_job:
+            start.started_at = self.job_started_at
+        return new_attempt(self.run.path, start)
+
+    @property
+    def models(self) -> dict[str, str]:
+        return Models(self.run).ready(self.spec.recipe)
+
+    def launch(self, attempt: Attempt, hosts: list[str], cores: int, ports: range | None = None) -> Launch:
+        site = self.spec.site
+        ports = ports or range(site.first_port, site.first_port + CLUSTER_PORTS)
+        scratch = scratch_for(site, attempt.path)
+        return Launch(self.run, attempt.path, self.models, hosts, ports, cores, attempt.start.resumed_after, scratch)
+
+    def training_plan(self, launch: Launch) -> Plan:
+        planned = smoke.for_launch(self.spec, self.adapter, launch.finished)
+        plan = with_probe(self.adapter.plan(planned, launch), self.spec, launch)
+        plan = with_earlier_loss(plan, self.run, launch.finished)
+        self.run.write_plan(plan)
+        return plan
+
+    def run_on_this_node(self, attempt: Attempt, plan: Plan) -> None:
+        with launched(attempt, plan, self.spec.site, self.lock, models=self.models.values()) as running:
+            running.wait()
 
 
 def data(campaign: Campaign) -> None:

@@ -29,12 +29,11 @@ from opd.tools.campaign.executors.hosted.stages import Stages
 from opd.tools.campaign.executors.local import Local, resumable
 from opd.tools.campaign.snapshot import take_snapshot
 from opd.tools.campaign.stages import work
-from opd.tools.campaign.stages.stage import Campaign
 from opd.tools.campaign.stored_spec import store_spec
 from opd.tools.report.terminal import say
 
 
-def _prompts(campaign: Campaign) -> Prompts:
+def _prompts(campaign: work.Campaign) -> Prompts:
     recipe = campaign.spec.recipe
     if recipe.is_miniature:
         work.assets(campaign)
@@ -78,7 +77,7 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
         run.write_plan(plan)
         show_deviations(spec, plan)
         say(f"Run folder: {run.path}")
-        campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
+        campaign = work.Campaign(spec, run, adapter, lock, take_snapshot(run).name)
         with resumable():
             work.data(campaign)
             left = Stages(campaign, plan)
