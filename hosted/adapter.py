@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opd.hosted.checkpoints import STUDENT, Checkpoints
-from opd.hosted.prices import hosted_layout, model_id
+from opd.hosted.layout import hosted_layout
+from opd.hosted.prices import model_id
 from opd.hosted.service import Context, Service
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.distill.accounting import note_loop

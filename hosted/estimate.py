@@ -1,10 +1,12 @@
 """What a campaign will cost, from its spec alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from opd.hosted.prices import Rates, Usage, distilling, hosted_layout, sampling, training, usd_per_hour
+from opd.hosted.layout import hosted_layout
+from opd.hosted.prices import Rates, Usage, distilling, sampling, training
 from opd.shared.cost import cost_usd
+from opd.shared.spec.hosted import Dedicated
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
 
@@ -52,15 +54,17 @@ def _work(recipe: Recipe, prompt: int, response: int) -> Iterator[tuple[str, str
     yield "benchmarks", f"{responses:,} responses", one * responses
 
 
+def _by_time(dedicated: Dedicated, rates: Rates) -> Callable[[Usage], float]:
+    def usd(used: Usage) -> float:
+        seconds = max(used.sample, used.train) / dedicated.expected_tokens_per_s
+        return cost_usd(seconds, dedicated.gpus * rates.gpu_hour) or 0.0
+
+    return usd
+
+
 def estimate(spec: Spec, rates: Rates) -> list[Line]:
     recipe, dedicated = spec.recipe, hosted_layout(spec).dedicated
-
-    def usd(used: Usage) -> float:
-        if dedicated is None:
-            return rates.usd(used)
-        seconds = max(used.sample, used.train) / dedicated.expected_tokens_per_s
-        return cost_usd(seconds, usd_per_hour(spec, rates)) or 0.0
-
+    usd = _by_time(dedicated, rates) if dedicated else rates.usd
     longest = _work(recipe, recipe.sampling.prompt_tokens, recipe.sampling.response_tokens)
     return [
         Line(stage, work, usd(expected), None if dedicated else max(usd(expected), usd(most)))

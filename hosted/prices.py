@@ -1,14 +1,15 @@
-"""What a run uses of a service, and what that costs."""
+"""What is used, and what that costs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pydantic import Field
 
+from opd.hosted.layout import hosted_layout
 from opd.shared.errors import BadInput, same_name
 from opd.shared.spec import yaml_text
 from opd.shared.spec.fields import Strict
-from opd.shared.spec.hosted import HostedLayout, Prices
+from opd.shared.spec.hosted import Prices
 from opd.shared.spec.loader import CONFIG, validated
 from opd.shared.spec.spec import Spec
 
@@ -73,15 +74,6 @@ class _Catalogue(Strict):
 def _catalogue(service: str) -> _Catalogue:
     path = CONFIG / "prices.yaml"
     return validated(_Catalogue, yaml_text.read_mapping(path).get(service, {}), path)
-
-
-def hosted_layout(spec: Spec) -> HostedLayout:
-    if spec.layout.hosted is None:
-        raise BadInput(
-            f"{spec.framework} is a hosted service, so it cannot run on layout {spec.layout.name}. "
-            "Use layout serverless, or dedicated with fireworks."
-        )
-    return spec.layout.hosted
 
 
 def model_id(spec: Spec) -> str:

@@ -12,7 +12,7 @@ from opd import moved
 from opd.tools.campaign.chain import Chain, cancel_marker
 from opd.tools.campaign.executors.slurm.advance import advance
 from opd.tools.campaign.executors.slurm.jobs import done_marker, run_stage
-from opd.tools.evaluation.placing import _become
+from opd.tools.evaluation.one_job import _become
 from support.evidence import new_run
 
 

@@ -16,8 +16,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (run.run, run.plan, watch.status, watch.logs, watch.cancel, watch.diagnose, benchmark.benchmark):
-    app.command()(_command)
+app.command("run")(run.run)
+app.command("plan")(run.plan)
+app.command("status")(watch.status)
+app.command("logs")(watch.logs)
+app.command("cancel")(watch.cancel)
+app.command("diagnose")(watch.diagnose)
+app.command("benchmark")(benchmark.benchmark)
 analyse.register(app)
 hosted.register(app)
 app.command("data")(data.data)

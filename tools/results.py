@@ -128,6 +128,8 @@ def benchmark(
     from opd.tools.evaluation.standalone import measure
     from opd.tools.report.terminal import silenced
 
-    model = None if model is None else str(model)
+    responses, out, against = (None if each is None else user_path(Path(each)) for each in (responses, out, against))
+    source = (None if model is None else str(model), tuple(urls), responses, out, against, tuple(tasks))
+    engines = (engine, gpus, tensor_parallel, gpu_type, slurm)
     with silenced():
-        return measure(Request.of(locals()))
+        return measure(Request(*source, split, samples, seed, *engines, recipe, site, tuple(settings)))

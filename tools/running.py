@@ -8,12 +8,12 @@ from pathlib import Path
 from opd.shared.errors import BadInput
 from opd.shared.files import user_path
 from opd.shared.plan import Plan
-from opd.tools.campaign import run_sets
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign import resolve, run_sets
 from opd.tools.campaign.campaign import run_members
 from opd.tools.campaign.executors import write_and_show
 from opd.tools.campaign.executors.progress import Status
 from opd.tools.campaign.parity import show_parity
-from opd.tools.campaign.resolve import members_of, resolve_all
 from opd.tools.campaign.status import follow, status_of
 from opd.tools.report.terminal import silenced
 
@@ -29,10 +29,23 @@ class Planned:
     """Where they were written."""
 
 
-def _with_budget(settings: Sequence[str], budget: float | str | None) -> Sequence[str]:
+def _specs(
+    frameworks: str,
+    layout: str | Path,
+    recipe: str | Path | None,
+    site: str | Path | None,
+    settings: Sequence[str],
+    budget: float | str | None,
+    *,
+    smoke: bool,
+    needs_site: bool,
+) -> list[Spec]:
     if isinstance(settings, str):
         raise BadInput(f"settings is a list: write [{settings!r}].")
-    return settings if budget is None else [*settings, f"site.max_usd={str(budget).removeprefix('$')}"]
+    if budget is not None:
+        settings = [*settings, f"site.max_usd={str(budget).removeprefix('$')}"]
+    recipe, site = (None if each is None else str(each) for each in (recipe, site))
+    return resolve.resolve_all(frameworks, str(layout), recipe, site, settings, needs_site, smoke)
 
 
 def plan(
@@ -50,11 +63,10 @@ def plan(
     """What `opd plan` writes, with its options. `frameworks` is one name, several with commas, or `all`."""
     folder = None if out is None else user_path(Path(out))
     with contextlib.nullcontext() if verbose else silenced():
-        settings = _with_budget(settings, budget)
-        specs = resolve_all(frameworks, layout, recipe, site, settings, needs_site=False, smoke=smoke)
+        specs = _specs(frameworks, layout, recipe, site, settings, budget, smoke=smoke, needs_site=False)
         if len(specs) > 1:
             return Planned(*show_parity(specs, folder), folder)
-        ((spec, own),) = members_of(specs, 1, folder)
+        ((spec, own),) = resolve.members_of(specs, 1, folder)
         return Planned({spec.framework: write_and_show(spec, own)}, {}, own.path)
 
 
@@ -77,9 +89,8 @@ def run(
     if not 1 <= seeds <= MOST_SEEDS:
         raise BadInput(f"seeds is how many seeds to run, from 1 to {MOST_SEEDS}.")
     with contextlib.nullcontext() if verbose else silenced():
-        settings = _with_budget(settings, budget)
-        specs = resolve_all(frameworks, layout, recipe, site, settings, needs_site=True, smoke=smoke)
-        members = members_of(specs, seeds, None if out is None else Path(out))
+        specs = _specs(frameworks, layout, recipe, site, settings, budget, smoke=smoke, needs_site=True)
+        members = resolve.members_of(specs, seeds, None if out is None else Path(out))
         run_members(members, allow_recipe_change, detach)
     return [each.path for _, each in members]
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from opd.hosted.adapter import HostedAdapter
-from opd.hosted.prices import hosted_layout, model_id
+from opd.hosted.layout import hosted_layout
+from opd.hosted.prices import model_id
 from opd.hosted.service import Context, Service
 from opd.shared.errors import BadInput
 from opd.shared.plan import Deviation

@@ -15,8 +15,8 @@ from fireworks.training.sdk import FiretitanServiceClient, TrainerJobManager, ty
 from opd.hosted import sdk
 from opd.hosted.fireworks import control, watchdog
 from opd.hosted.fireworks.clients import new_lora, new_sampler
+from opd.hosted.layout import hosted_layout
 from opd.hosted.ledger import read_books
-from opd.hosted.prices import hosted_layout
 from opd.hosted.resources import Resource, Resources
 from opd.hosted.service import Context, Ending, Row, Stepped, Weights
 from opd.shared.cost import cost_usd

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opd.hosted.adapter import HostedAdapter
-from opd.hosted.prices import hosted_layout
+from opd.hosted.layout import hosted_layout
 from opd.hosted.service import Context, Service
 from opd.shared.errors import BadInput
 from opd.shared.spec.spec import Spec

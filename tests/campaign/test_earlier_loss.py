@@ -1,6 +1,6 @@
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.attempts import Start, new_attempt, write_plan
-from opd.tools.campaign.stored_spec import with_earlier_loss
+from opd.tools.campaign.earlier_loss import with_earlier_loss
 from support.plans import plan_for
 
 

@@ -14,7 +14,7 @@ from opd.hosted.prices import Rates, Usage, below_list, rates_for
 from opd.shared.errors import BadInput
 from opd.shared.spec.hosted import SERVICES
 from opd.shared.spec.loader import load_spec
-from opd.tools.campaign.executors.hosted.control import reconcile
+from opd.tools.campaign.executors.hosted.reconcile import reconcile
 
 DOLLAR_A_TOKEN = Rates("today", prefill=1e6, sample=1e6, train=1e6)
 

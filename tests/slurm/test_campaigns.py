@@ -96,7 +96,7 @@ def test_every_finding_is_reported_at_once_and_nothing_is_queued(toy):
 def test_one_command_as_a_job(toy):
     script = (
         "import sys; from pathlib import Path; from opd.shared.spec.loader import load_site\n"
-        "from opd.tools.evaluation.placing import run_as_job\n"
+        "from opd.tools.evaluation.one_job import run_as_job\n"
         "run_as_job(['data', '--recipe', sys.argv[1]], site=load_site('example'), folder=Path(sys.argv[2]), gpus=1)"
     )
     assert (

@@ -3,92 +3,21 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
-
-from pydantic import BaseModel
 
 from opd import __version__
 from opd.shared.parity import FRAMEWORK, SITE, flattened, standing
+from opd.tools.analysis import report_schema as shape
 from opd.tools.analysis import scores, verdict
 from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.formulas import known
-from opd.tools.analysis.schema import Meta, Summary, Target
-from opd.tools.analysis.verdict import Finding, Gap, listed
+from opd.tools.analysis.schema import Target
+from opd.tools.analysis.verdict import listed
 
 FORMAT_VERSION = 1
 
 _TOKEN_TOLERANCE = 1.1
 _MOST_FOR_ALL_PAIRS = 5
-
-
-@dataclass(frozen=True)
-class Verdict:
-    headline: str
-    controlled: bool
-    findings: list[Finding]
-
-
-@dataclass(frozen=True)
-class Caution:
-    kind: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Run:
-    meta: Meta
-    summary: Summary
-
-
-@dataclass(frozen=True)
-class Listed:
-    key: str
-    label: str
-    hardware: str
-    site_settings: dict[str, object]
-    runs: list[Run]
-
-
-@dataclass(frozen=True)
-class Race:
-    score: float
-    entries: dict[str, list[Target]]
-
-
-@dataclass(frozen=True)
-class Spread:
-    entry: str
-    measure: str
-    mean: float
-    sd: float
-    values: list[int | float]
-
-
-@dataclass(frozen=True)
-class Mapped:
-    status: str
-    reasons: list[str]
-    settings: dict[str, object]
-
-
-@dataclass(frozen=True)
-class Parity:
-    field: str
-    entries: dict[str, Mapped]
-
-
-class Report(BaseModel):
-    format_version: int
-    opd_bench: str
-    verdict: Verdict
-    warnings: list[Caution]
-    entries: list[Listed]
-    targets: dict[str, Race]
-    paired: list[Gap]
-    seeds: list[Spread]
-    recipe_differences: dict[str, dict[str, object]]
-    parity: list[Parity]
 
 
 def tasks_of(entries: Sequence[Entry]) -> list[str]:
@@ -98,7 +27,7 @@ def tasks_of(entries: Sequence[Entry]) -> list[str]:
 def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, object]]:
     """By key and entry. The `hosted` section means nothing to a run on GPUs."""
     recipes = {entry.key: flattened(entry.members[0].recipe) for entry in entries}
-    has_hosted = any(entry.about.service for entry in entries)
+    has_hosted = any(entry.about.hosted for entry in entries)
     keys = dict.fromkeys(key for each in recipes.values() for key in each if has_hosted or not key.startswith("hosted"))
     values = {key: {name: recipe.get(key) for name, recipe in recipes.items()} for key in keys}
     return {key: each for key, each in values.items() if any(a != b for a, b in itertools.pairwise(each.values()))}
@@ -107,13 +36,9 @@ def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, object]
 def _hardware(entry: Entry) -> str:
     meta = entry.about
     if meta.gpu is None:
-        return meta.service or "no GPU"
+        return "a hosted service" if meta.hosted else "no GPU"
     price = meta.gpu.usd_per_hour
     return f"{meta.gpus['total']} x {meta.gpu.name}" + ("" if price is None else f" at ${price:g} an hour each")
-
-
-def _departures(entry: Entry) -> list[str]:
-    return list(dict.fromkeys(each["field"] for each in entry.about.deviations))
 
 
 def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str]) -> Iterator[tuple[str, str]]:
@@ -124,9 +49,10 @@ def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str]) -> Iterator[
     if len(set(map(_hardware, entries))) > 1:
         yield "hardware", f"The hardware differs: {'; '.join(f'{e.key} has {_hardware(e)}' for e in entries)}."
     for entry in entries:
-        if service := entry.about.service:
-            departs = f", and departs from the recipe in {listed(fields)}" if (fields := _departures(entry)) else ""
-            yield "hosted", f"{entry.label} ran on {service}{departs}. Its cost is an estimate."
+        if entry.about.hosted:
+            fields = list(dict.fromkeys(each["field"] for each in entry.about.deviations))
+            departs = f", and departs from the recipe in {listed(fields)}" if fields else ""
+            yield "hosted", f"{entry.label} ran on a hosted service{departs}. Its cost is an estimate."
         if any(member.typed.meta.recipe_changes for member in entry.members):
             yield "recipe", f"The recipe of {entry.label} was changed after it had begun."
 
@@ -139,9 +65,11 @@ def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
     for entry in entries:
         if source := entry.about.imported:
             yield "imported", f"{entry.label} comes from {source.origin}. opd-bench did not measure it."
-        elif (count := len(_departures(entry))) and not entry.about.service:
-            fields = f"{count} fields" if count > 1 else "1 field"
-            yield "deviations", f"{entry.label} deviates in {fields}: see the parity table."
+        elif (count := len({each["field"] for each in entry.about.deviations})) and not entry.about.hosted:
+            yield (
+                "deviations",
+                f"{entry.label} deviates in {count} field{'s' if count > 1 else ''}: see the parity table.",
+            )
         for meta in (member.typed.meta for member in entry.members):
             yield from (("evidence", f"{meta.name}: {warning}") for warning in meta.warnings)
             if meta.missing:
@@ -151,7 +79,7 @@ def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
         yield "seeds", f"There is one run only of {listed(single)}: how much another seed would differ is not measured."
 
 
-def _parity(entries: Sequence[Entry]) -> list[Parity]:
+def _parity(entries: Sequence[Entry]) -> list[shape.Parity]:
     plans = {entry.key: entry.members[0].plan for entry in entries}
     fields = [each.field for plan in plans.values() if plan for each in plan.deviations]
     fields += [each.field for plan in plans.values() if plan for each in plan.settings]
@@ -161,19 +89,19 @@ def _parity(entries: Sequence[Entry]) -> list[Parity]:
         for key, plan in plans.items():
             reasons = [each.reason for each in (plan.deviations if plan else ()) if each.field == field]
             settings = {each.key: each.value for each in (plan.settings if plan else ()) if each.field == field}
-            cells[key] = Mapped(standing(plan, field) if plan else "unknown", reasons, settings)
+            cells[key] = shape.Mapped(standing(plan, field) if plan else "unknown", reasons, settings)
         if field not in (SITE, FRAMEWORK) or any(cell.reasons for cell in cells.values()):
-            rows.append(Parity(field, cells))
+            rows.append(shape.Parity(field, cells))
     return rows
 
 
-def _spread(entry: Entry, tasks: list[str]) -> Iterator[Spread]:
+def _spread(entry: Entry, tasks: list[str]) -> Iterator[shape.Spread]:
     measures = {f"score.{task}": entry.scores("final", task) for task in tasks}
     for name in ("median_update_s", "cost_usd", "usd_per_million_tokens", "train_tokens"):
         measures[name] = known(member.typed.summary[name] for member in entry.furthest)
     for name, values in measures.items():
         if len(values) > 1:
-            yield Spread(entry.key, name, statistics.fmean(values), statistics.stdev(values), values)
+            yield shape.Spread(entry.key, name, statistics.fmean(values), statistics.stdev(values), values)
 
 
 def _reached(entry: Entry, task: str, wanted: float) -> Iterator[Target]:
@@ -188,25 +116,26 @@ def _reached(entry: Entry, task: str, wanted: float) -> Iterator[Target]:
             yield target
 
 
-def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, Race]:
+def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, shape.Race]:
     """One target a task for everybody: that of the first run that has one."""
     found = {}
     studies = [member.typed for entry in entries for member in entry.members]
     for task in tasks:
         if own := [study.summary.targets[task] for study in studies if task in study.summary.targets]:
             wanted = own[0].score
-            found[task] = Race(wanted, {entry.key: list(_reached(entry, task, wanted)) for entry in entries})
+            reached = {entry.key: list(_reached(entry, task, wanted)) for entry in entries}
+            found[task] = shape.Race(wanted, reached)
     return found
 
 
-def _paired(entries: Sequence[Entry], tasks: list[str]) -> list[Gap]:
+def _paired(entries: Sequence[Entry], tasks: list[str]) -> list[verdict.Gap]:
     pairs: list[tuple[Entry, Entry | None]] = [(entry, None) for entry in entries]
     is_few = len(entries) <= _MOST_FOR_ALL_PAIRS
     pairs += [(a, b) for a, b in itertools.combinations(entries, 2) if is_few or a is entries[0]]
     return [gap for task in tasks for a, b in pairs if (gap := verdict.score_gap(a, b, task))]
 
 
-def _alone(entry: Entry, gains: list[Gap]) -> str:
+def _alone(entry: Entry, gains: list[verdict.Gap]) -> str:
     """With nothing to compare, the question is whether the student learnt."""
     if not gains:
         return f"{entry.label} has no benchmark of both its base and its final student."
@@ -218,12 +147,12 @@ def _alone(entry: Entry, gains: list[Gap]) -> str:
     return f"{entry.label} changed the student's score by {listed(changes)}."
 
 
-def _listed(entry: Entry) -> Listed:
-    runs = [Run(member.typed.meta, member.typed.summary) for member in entry.members]
-    return Listed(entry.key, entry.label, _hardware(entry), entry.members[0].site_settings, runs)
+def _listed(entry: Entry) -> shape.Listed:
+    runs = [shape.Run(member.typed.meta, member.typed.summary) for member in entry.members]
+    return shape.Listed(entry.key, entry.label, _hardware(entry), entry.members[0].site_settings, runs)
 
 
-def report_of(entries: Sequence[Entry]) -> Report:
+def report_of(entries: Sequence[Entry]) -> shape.Report:
     tasks, recipe = tasks_of(entries), _recipe_differences(entries)
     measures = list(verdict.MEASURES)
     if len(set(map(_hardware, entries))) == 1 and (gpu := entries[0].about.gpu) and gpu.usd_per_hour:
@@ -233,11 +162,11 @@ def report_of(entries: Sequence[Entry]) -> Report:
     paired, uncontrolled = _paired(entries, tasks), list(_uncontrolled(entries, list(recipe)))
     is_controlled = not uncontrolled and not any(entry.about.imported for entry in entries)
     headline = verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired)
-    return Report(
+    return shape.Report(
         format_version=FORMAT_VERSION,
         opd_bench=__version__,
-        verdict=Verdict(headline, is_controlled, findings),
-        warnings=[Caution(*each) for each in (*uncontrolled, *_cautions(entries))],
+        verdict=shape.Verdict(headline, is_controlled, findings),
+        warnings=[shape.Caution(*each) for each in (*uncontrolled, *_cautions(entries))],
         entries=[_listed(entry) for entry in entries],
         targets=_targets(entries, tasks),
         paired=paired,

@@ -11,10 +11,10 @@ from opd.shared.records import Sample
 from opd.shared.summaries import average
 from opd.tools.analysis.case_study import flat_table
 from opd.tools.analysis.columns import Columns
-from opd.tools.analysis.comparison import Report
 from opd.tools.analysis.entries import Member
 from opd.tools.analysis.history import History
 from opd.tools.analysis.partial_reads import Missing
+from opd.tools.analysis.report_schema import Report
 from opd.tools.analysis.schema import Meta, Summary
 from opd.tools.analysis.scores import update_of
 

@@ -141,12 +141,7 @@ class Meta(_Part):
     @property
     def marks(self) -> str:
         """To follow the run's name."""
-        return "".join(f", {mark}" for mark in ("imported", "hosted") if self[mark])
-
-    @property
-    def service(self) -> str | None:
-        """What it ran on, where that is not the user's hardware."""
-        return "a hosted service" if self.hosted else None
+        return (", imported" if self.imported else "") + (", hosted" if self.hosted else "")
 
 
 class Amount(_Part):

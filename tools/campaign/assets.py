@@ -1,11 +1,10 @@
-"""`python -m opd.tools.campaign.assets RUN`: fetches, trains, fuses, imports and checks what a run needs."""
+"""`python -m opd.tools.campaign.assets RUN`: fetches, trains, fuses and imports what the run lacks."""
 
 import importlib
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,20 +12,17 @@ from filelock import FileLock
 from opd.shared import weights
 from opd.shared.child import run_as_child
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.files import digest, new_folder, read_json, remove_partials
+from opd.shared.files import digest, new_folder, remove_partials
 from opd.shared.hub import download
 from opd.shared.models.tokens import load_tokenizer, problem_prompt
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
 from opd.shared.runtime.containers import Container, container_of
-from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
+from opd.tools.campaign.models import teacher_findings, used_runtimes
 
-IS_THE_STUDENT = (
-    "is the student itself, so it has nothing to teach. For a control experiment, set check_teachers: false."
-)
 _NOT_FOUND = 127
 
 
@@ -53,10 +49,6 @@ def _fused(spec: Spec, folder: Path, base: Path) -> Path:
             print(f"Fusing the experts of {folder}")
             weights.conform(folder, base, target / "model")
     return target / "model"
-
-
-def used_runtimes(spec: Spec) -> dict[str, Runtime]:
-    return {name: each for name, each in spec.site.runtimes.items() if name in (spec.framework, "vllm", "sglang")}
 
 
 def _unimported(spec: Spec) -> list[Container]:
@@ -96,33 +88,6 @@ def adopt_folders(run: RunFolder, spec: Spec) -> None:
 
 def lacks_assets(run: RunFolder, spec: Spec) -> bool:
     return Models(run).ready(spec.recipe).keys() != spec.recipe.models.keys() or bool(_unimported(spec))
-
-
-def _token_ids(folder: str) -> dict[str, int]:
-    path = Path(folder) / "tokenizer.json"
-    if not path.exists():
-        return {}
-    tokenizer = read_json(path)
-    listed = tokenizer["model"]["vocab"]
-    ids = dict(listed) if isinstance(listed, dict) else {entry[0]: index for index, entry in enumerate(listed)}
-    return ids | {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
-
-
-def teacher_findings(recipe: Recipe, folders: dict[str, str]) -> Iterator[str]:
-    """What is wrong with those teachers whose files are at hand."""
-    if "base" not in folders:
-        return
-    student = _token_ids(folders["base"])
-    for name in sorted(folders.keys() - {"base"}):
-        # A teacher is sent the student's token ids. Equal vocabulary sizes would prove nothing.
-        teacher = _token_ids(folders[name])
-        if teacher and (wrong := [token for token, index in student.items() if teacher.get(token) != index]):
-            yield (
-                f"{name} does not share the student's tokenizer: {len(wrong):,} tokens, such as {wrong[0]!r}, have "
-                "another id or none. Choose a teacher of the student's family."
-            )
-        if recipe.check_teachers and weights.same_weights(Path(folders["base"]), Path(folders[name])):
-            yield f"{name} {IS_THE_STUDENT}"
 
 
 def check_teachers(recipe: Recipe, folders: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""What lies ahead of a run: its plans, with stand-ins for what only a launch can know, and its exports."""
+"""The plan as it would be launched, with stand-ins for what only a launch can know."""
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Adapter, Launch
@@ -6,7 +6,6 @@ from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.allocation import HOST
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.smoke import is_smoke
 
 CLUSTER_PORTS = 2_000
 
@@ -26,11 +25,3 @@ def preview(spec: Spec, run: RunFolder) -> Plan:
 def conversion(spec: Spec, run: RunFolder, adapter: Adapter) -> Plan | None:
     """The conversion that is still to do."""
     return adapter.convert(spec, stand_in_launch(spec, run))
-
-
-def unexported(spec: Spec, run: RunFolder) -> list[int]:
-    """Checkpoints that a since changed recipe never saved are not waited for. A smoke run exports only its last."""
-    last = spec.recipe.updates
-    changed_after = max((change["after_update"] for change in run.recipe_changes()), default=0)
-    earlier = [] if is_smoke(spec) else [update for update in spec.recipe.checkpoints if changed_after < update < last]
-    return [update for update in (*earlier, last) if not run.checkpoint(update).exists()]

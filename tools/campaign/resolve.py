@@ -65,17 +65,16 @@ def as_smoke(spec: Spec) -> Spec:
 
 def resolve_all(
     frameworks: str,
-    layout: str | Path,
-    recipe: str | Path | None,
-    site: str | Path | None,
+    layout: str,
+    recipe: str | None,
+    site: str | None,
     settings: Sequence[str],
     needs_site: bool,
     smoke: bool,
 ) -> list[Spec]:
     """`frameworks` is one name, several with commas, or `all`."""
     given = CLUSTER_FRAMEWORKS if frameworks.lower() == "all" else frameworks.replace(",", " ").split() or [frameworks]
-    layout, site = str(layout), None if site is None else str(site)
-    recipe = str(recipe) if recipe else _local_recipe(given, layout, settings)
+    recipe = recipe or _local_recipe(given, layout, settings)
     specs = [
         resolve(name, layout, recipe, site, settings, needs_site) for name in dict.fromkeys(map(canonical_name, given))
     ]

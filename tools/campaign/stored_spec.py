@@ -1,11 +1,9 @@
-"""What a run was started with, and what has changed since: in its spec, or in its loss after an upgrade."""
+"""The spec that a run folder holds, and the changes to it that are allowed."""
 
 import time
 
 from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
-from opd.shared.parity import MEASURED
-from opd.shared.plan import Deviation, Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Difference, Spec, differences
 
@@ -40,21 +38,3 @@ def store_spec(run: RunFolder, spec: Spec, adapter: Adapter, allow_change: bool)
             raise BadInput(f"{listing}Choose another --out, or go on with --allow-recipe-change, which is recorded.")
         recorded.append({"at": time.time(), "after_update": finished, "differences": [vars(each) for each in found]})
     run.write_spec(spec, recorded)
-
-
-def _loss(plan: Plan) -> dict[str, object]:
-    settings = plan.model_dump(mode="json")["settings"]
-    return {each["key"]: each["value"] for each in settings if each["field"] == "loss" and each["key"] != MEASURED}
-
-
-def with_earlier_loss(plan: Plan, run: RunFolder, finished: int) -> Plan:
-    """Reports read only the latest plan, so it must say what the kept updates were trained with."""
-    for attempt in reversed(run.attempts("train")):
-        if attempt.start.resumed_after >= finished or not (attempt.path / "plan.json").exists():  # it left no update
-            continue
-        before = _loss(attempt.plan)
-        if before and (found := list(differences(before, _loss(plan)))):
-            reason = f"The loss's settings changed after update {finished}: {'; '.join(map(str, found))}."
-            return plan.model_copy(update={"deviations": [*plan.deviations, Deviation(field="loss", reason=reason)]})
-        finished = attempt.start.resumed_after
-    return plan

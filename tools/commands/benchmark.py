@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from opd.shared.files import user_path
 from opd.tools.commands import options
 
 
@@ -42,5 +43,23 @@ def benchmark(
     from opd.tools.evaluation.request import Request
     from opd.tools.evaluation.standalone import run_request
 
-    tasks = [task for listed in tasks or () for task in listed.replace(",", " ").split()]
-    run_request(Request.of(locals() | {"urls": url}))
+    request = Request(
+        model=model,
+        urls=tuple(url or ()),
+        responses=responses and user_path(responses),
+        out=out and user_path(out),
+        against=against and user_path(against),
+        tasks=tuple(task for listed in tasks or () for task in listed.replace(",", " ").split()),
+        split=split,
+        samples=samples,
+        seed=seed,
+        engine=engine,
+        gpus=gpus,
+        tensor_parallel=tensor_parallel,
+        gpu_type=gpu_type,
+        slurm=slurm,
+        recipe=recipe,
+        site=site,
+        settings=tuple(settings or ()),
+    )
+    run_request(request)

@@ -17,7 +17,7 @@ def billing(
 ) -> None:
     """Compare a hosted run's estimated cost with what the service billed."""
     from opd.shared.run_folder import RunFolder
-    from opd.tools.campaign.executors.hosted.control import reconcile
+    from opd.tools.campaign.executors.hosted.reconcile import reconcile
 
     if billed is not None and not math.isfinite(billed):
         raise BadInput("--billed takes a sum in USD, such as 83.20.")

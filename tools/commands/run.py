@@ -1,11 +1,10 @@
-"""`opd run` and `opd plan`. Their parameters are those of the Python API, and are handed on by name."""
+"""`opd run` and `opd plan`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import opd
 from opd.tools.commands import options
 
 Frameworks = Annotated[
@@ -41,8 +40,22 @@ def run(
     ] = False,
 ) -> None:
     """Check, prepare, train, export, benchmark and report. Run again, it resumes."""
-    settings = settings or []
-    opd.run(**locals(), verbose=True)
+    from opd.tools import running
+
+    running.run(
+        frameworks,
+        layout,
+        recipe=recipe,
+        site=site,
+        settings=settings or (),
+        out=out,
+        seeds=seeds,
+        smoke=smoke,
+        budget=budget,
+        detach=detach,
+        allow_recipe_change=allow_recipe_change,
+        verbose=True,
+    )
 
 
 def plan(
@@ -56,5 +69,16 @@ def plan(
     budget: Budget = None,
 ) -> None:
     """Write the plan, and print its placement, deviations and cost ceiling. For several frameworks, their parity."""
-    settings = settings or []
-    opd.plan(**locals(), verbose=True)
+    from opd.tools import running
+
+    running.plan(
+        frameworks,
+        layout,
+        recipe=recipe,
+        site=site,
+        settings=settings or (),
+        out=out,
+        smoke=smoke,
+        budget=budget,
+        verbose=True,
+    )

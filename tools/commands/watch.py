@@ -7,10 +7,6 @@ from typing import Annotated
 
 import typer
 
-import opd
-from opd.shared.errors import BadInput
-from opd.tools.commands import options
-
 Runs = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or the folder of a set.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -21,14 +17,15 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Stage, update, time left and dollars so far. On a terminal it stays live until the run is over."""
+    from opd.tools import running
     from opd.tools.report.terminal import console, say
 
-    found = opd.status(run, wait=console.is_terminal and not (once or as_json), verbose=True)
+    found = running.status(run, wait=console.is_terminal and not (once or as_json), verbose=True)
     say(json.dumps([dataclasses.asdict(each) for each in found], indent=2) if as_json else "\n".join(map(str, found)))
 
 
 def logs(
-    run: options.Run,
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
     process: Annotated[str | None, typer.Argument(help="One process, such as trainer. Default: all.")] = None,
     attempt: Annotated[int | None, typer.Option(help="An attempt's number. Default: the latest.")] = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=1, help="How many of the last lines.")] = 20,
@@ -53,6 +50,7 @@ def diagnose(
     as_json: Json = False,
 ) -> None:
     """The first cause of a failure, its evidence, and what to do about it."""
+    from opd.shared.errors import BadInput
     from opd.shared.files import user_path
     from opd.shared.run_folder import RunFolder
     from opd.shared.runtime.attempts import Attempt
@@ -64,9 +62,11 @@ def diagnose(
         found = diagnose_run(RunFolder.existing(path))
     elif (path / "attempt.json").exists():
         found = diagnose_attempt(Attempt(path))
-    elif not path.is_dir():
-        found = diagnose_logs([path])
-    elif files := [each for each in sorted(path.rglob("*")) if each.suffix in (".log", ".out", ".err")]:
+    elif (
+        files := [each for each in sorted(path.rglob("*")) if each.suffix in (".log", ".out", ".err")]
+        if path.is_dir()
+        else [path]
+    ):
         found = diagnose_logs(files)
     else:
         raise BadInput(f"{path} is not a run folder, and holds no .log, .out or .err file.")

@@ -3,9 +3,9 @@
 import contextlib
 import queue
 import resource
+import threading
 import time
 from collections.abc import Callable, Sequence
-from multiprocessing.pool import ThreadPool
 
 from opd.shared.engines.client import EngineError
 from opd.shared.engines.responder import Reply, Responder
@@ -27,12 +27,39 @@ def _allow_sockets(count: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _arrived(results: queue.SimpleQueue[_Result], wait_s: float) -> list[_Result]:
-    found: list[_Result] = []
-    with contextlib.suppress(queue.Empty):
-        while True:
-            found.append(results.get(timeout=0 if found else wait_s))
-    return found
+class _Workers:
+    """Daemon threads, which Ctrl-C need not wait for. Each stays with one engine and keeps its connection."""
+
+    def __init__(self, responders: Sequence[Responder], ask: Ask) -> None:
+        self.responders, self.ask = responders, ask
+        self.results: queue.SimpleQueue[_Result] = queue.SimpleQueue()
+        self._inboxes: list[queue.SimpleQueue[Job | None]] = [queue.SimpleQueue() for _ in responders]
+        self._threads = [0] * len(responders)
+
+    def hand(self, index: int, job: Job) -> None:
+        self._inboxes[index].put(job)
+        if self._threads[index] < self.responders[index].slots:
+            self._threads[index] += 1
+            threading.Thread(target=self._work, args=(index,), daemon=True).start()
+
+    def _work(self, index: int) -> None:
+        while job := self._inboxes[index].get():
+            try:
+                self.results.put((index, job, self.ask(self.responders[index], job)))
+            except Exception as error:  # noqa: BLE001 (the deciding thread retries it or raises it)
+                self.results.put((index, job, error))
+
+    def arrived(self, wait_s: float) -> list[_Result]:
+        results: list[_Result] = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                results.append(self.results.get(timeout=0 if results else wait_s))
+        return results
+
+    def close(self) -> None:
+        for inbox, threads in zip(self._inboxes, self._threads, strict=True):
+            for _ in range(threads):
+                inbox.put(None)
 
 
 def dispatch(
@@ -43,26 +70,18 @@ def dispatch(
     on_tick: Callable[[], None],
 ) -> None:
     _allow_sockets(sum(responder.slots for responder in responders))
-    # Daemon threads, which Ctrl-C need not wait for. Each stays with one engine and keeps its connection.
-    pools = [ThreadPool(max(1, min(responder.slots, schedule.untried))) for responder in responders]
-    answered: queue.SimpleQueue[_Result] = queue.SimpleQueue()
+    workers = _Workers(responders, ask)
     fatal: Exception | None = None
 
-    def work(index: int, job: Job) -> None:
-        try:
-            answered.put((index, job, ask(responders[index], job)))
-        except Exception as error:  # noqa: BLE001 (the deciding thread retries it or raises it)
-            answered.put((index, job, error))
-
     def collect(wait_s: float) -> list[_Result]:
-        results = _arrived(answered, wait_s)
+        results = workers.arrived(wait_s)
         save([(job, result) for _, job, result in results if not isinstance(result, Exception)])
         return results
 
     try:
         while schedule.busy if fatal else not schedule.is_over:
             for index, job in () if fatal else schedule.start(time.monotonic()):
-                pools[index].apply_async(work, (index, job))
+                workers.hand(index, job)
             for index, job, result in collect(_TICK_S):
                 if not isinstance(result, Exception):
                     schedule.succeeded(index, job, [reply.tokens or len(reply.text) // 4 for reply in result])
@@ -75,8 +94,7 @@ def dispatch(
                     schedule.failed(index, job, result, time.monotonic())
             on_tick()
     finally:
-        for pool in pools:
-            pool.terminate()
+        workers.close()
         collect(0)
     if fatal:
         raise fatal

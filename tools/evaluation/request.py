@@ -1,13 +1,10 @@
 """What was asked of `opd benchmark`, and the spec that it amounts to."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
 
 from opd.shared.errors import BadInput, choose
-from opd.shared.files import user_path
 from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.loader import load_site, load_spec, validated
 from opd.shared.spec.recipe import Benchmark, Recipe
@@ -15,7 +12,6 @@ from opd.shared.spec.spec import Spec
 
 _OF_RECIPE = ("split", "samples", "seed")
 _OF_SITE = ("engine", "gpus", "tensor_parallel")
-_PATHS = ("responses", "out", "against")
 _FLAGS = {"urls": "--url", "settings": "--set"}
 
 
@@ -42,14 +38,6 @@ class Request:
     recipe: str | None = None
     site: str | None = None
     settings: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """From a function's arguments of the same names, whose paths may be relative and whose lists may be None."""
-        given = {each.name: arguments[each.name] for each in dataclasses.fields(cls)}
-        given |= {name: tuple(given[name] or ()) for name in ("urls", "tasks", "settings")}
-        given |= {name: user_path(Path(given[name])) for name in _PATHS if given[name] is not None}
-        return cls(**given)
 
     def _given(self, *fields: str) -> dict[str, object]:
         values = {field: getattr(self, field) for field in fields}

@@ -70,7 +70,7 @@ class Schedule:
         for job in jobs:
             known = list(lengths.get(job.problem, ()))
             self._problems.setdefault(job.problem, _Problem(known, tried=len(known))).waiting.append(job)
-        self.untried = sum(len(problem.waiting) for problem in self._problems.values())
+        self._untried = sum(len(problem.waiting) for problem in self._problems.values())
         self._ranked = sorted((problem.rank, name) for name, problem in self._problems.items())
         self._again: list[Job] = []
         self._random = random.Random(0)
@@ -81,7 +81,7 @@ class Schedule:
 
     @property
     def is_over(self) -> bool:
-        return not (self.busy or self.untried or self._again)
+        return not (self.busy or self._untried or self._again)
 
     def start(self, now: float) -> Iterator[tuple[int, Job]]:
         """Fill every free slot, on the least busy engine first."""
@@ -100,7 +100,7 @@ class Schedule:
                 free.remove(index)
 
     def _next_job(self, index: int, now: float) -> Job | None:
-        if self._engines[index].failures > 1 and self.untried:
+        if self._engines[index].failures > 1 and self._untried:
             # The engine or its problems may be at fault. Other problems tell which, and use up no sample's last try.
             return self._take(self._random.choice([name for name, each in self._problems.items() if each.waiting]))
         fewest = min(engine.failures for engine in self._engines)
@@ -117,7 +117,7 @@ class Schedule:
 
     def _take(self, name: str) -> Job:
         problem = self._problems[name]
-        problem.tried, self.untried = problem.tried + 1, self.untried - 1
+        problem.tried, self._untried = problem.tried + 1, self._untried - 1
         heapq.heappush(self._ranked, (problem.rank, name))
         return problem.waiting.popleft()
 
@@ -152,7 +152,7 @@ class Schedule:
         if not self.busy and all(each.failures > self.retries for each in self._engines):  # nothing works any more
             left = [*self._again, *(each for problem in self._problems.values() for each in problem.waiting)]
             self.lost += [(each, error) for each in left]
-            self._again, self.untried, self._ranked = [], 0, []
+            self._again, self._untried, self._ranked = [], 0, []
 
     def _wait(self, failures: int, error: EngineError) -> float:
         return min(_LONGEST_WAIT_S, max(error.retry_after_s, self.backoff_s * 2.0 ** min(failures - 1, 30)))

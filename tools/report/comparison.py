@@ -8,8 +8,9 @@ from opd import __version__
 from opd.shared.files import write_bytes, write_json
 from opd.shared.run_folder import RunFolder
 from opd.tools.analysis.case_study import analyse
-from opd.tools.analysis.comparison import Report, report_of
+from opd.tools.analysis.comparison import report_of
 from opd.tools.analysis.entries import Member, entries_of
+from opd.tools.analysis.report_schema import Report
 from opd.tools.report import drawing
 from opd.tools.report.document import as_html, as_markdown
 from opd.tools.report.sections import sections

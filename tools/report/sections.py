@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from opd.tools.analysis.comparison import Report, tasks_of
+from opd.tools.analysis.comparison import tasks_of
 from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.formulas import mean
+from opd.tools.analysis.report_schema import Report
 from opd.tools.analysis.schema import Target, also_as_dicts
 from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import charts, formatting

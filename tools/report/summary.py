@@ -4,7 +4,7 @@ from pathlib import Path
 
 from opd.shared.run_folder import RunFolder
 from opd.shared.summaries import average
-from opd.tools.analysis.comparison import Report
+from opd.tools.analysis.report_schema import Report
 from opd.tools.analysis.schema import CaseStudy, Scores, also_as_dicts
 from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import formatting

@@ -61,7 +61,7 @@ class Hosted:
             spec = resolve.resolve(self.service.name, self.layout, "mini", None, options, needs_site=True)
             with pytest.MonkeyPatch.context() as patch:
                 if small:
-                    patch.setattr("opd.tools.campaign.stages.work.report", lambda campaign: None)
+                    patch.setattr("opd.tools.campaign.stages.reporting.report", lambda campaign: None)
                 run_hosted(spec, resolve.folder_for(spec, self.path), allow_change)
         except OpdError as error:
             return Result(error.exit_status, self.capsys.readouterr().out, str(error))

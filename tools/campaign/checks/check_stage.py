@@ -19,7 +19,8 @@ from opd.shared.runtime.containers import container_of
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.checks.versions import version_difference
-from opd.tools.campaign.preview import stand_in_launch, unexported
+from opd.tools.campaign.exports import unexported
+from opd.tools.campaign.preview import stand_in_launch
 from opd.tools.evaluation.run_benchmarks import has_work
 from opd.tools.evaluation.serving import Fleet, engine_processes
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput
-from opd.shared.parity import flattened
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
@@ -21,7 +20,7 @@ from opd.shared.runtime.containers import container_of
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.assets import IS_THE_STUDENT, teacher_findings, used_runtimes
+from opd.tools.campaign.models import IS_THE_STUDENT, teacher_findings, used_runtimes
 from opd.tools.campaign.preview import preview
 from opd.tools.evaluation.serving import Fleet
 
@@ -57,10 +56,20 @@ _LOOK_UP = "import importlib.util, sys; print('found' if importlib.util.find_spe
 _CHECKPOINT_FACTOR = 8  # of the bf16 weights: fp32 masters and two moments, the framework's bf16 copy, and the export
 
 
+def _flat(value: object, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flat(item, f"{key}.{name}")
+    else:
+        yield f"{key}={value}"
+
+
 def _layout_findings(spec: Spec) -> Iterator[str]:
     trainer, recipe, gpus = spec.layout.trainer, spec.recipe, spec.role_gpus("trainer")
-    group = trainer.tensor_parallel * trainer.context_parallel
-    samples = recipe.batch_prompts * recipe.samples_per_prompt
+    group, samples = (
+        trainer.tensor_parallel * trainer.context_parallel,
+        recipe.batch_prompts * recipe.samples_per_prompt,
+    )
     if gpus % group:
         yield f"layout.trainer: tensor_parallel x context_parallel is {group}, which does not divide {gpus} GPUs."
     elif samples % (gpus // group):
@@ -83,8 +92,7 @@ def recipe_findings(spec: Spec, plan: Plan | None) -> Iterator[str]:
         yield from _layout_findings(spec)
     settings = {each.key: each.value for each in plan.settings} if plan else {}
     facts = {"student": recipe.student.model, "small_lr": recipe.optimizer.lr < 1e-5}
-    flat = flattened(settings | spec.site.runtime(spec.framework).settings | facts)
-    text = "\n".join(f"{key}={value}" for key, value in flat.items() if value != {}).lower()
+    text = "\n".join(_flat(settings | spec.site.runtime(spec.framework).settings | facts)).lower()
     yield from (
         f"runtimes.{spec.framework}.settings: {why}"
         for one, other, why in _BAD_PAIRS

@@ -19,7 +19,8 @@ from opd.tools.campaign.executors import planning
 from opd.tools.campaign.executors.progress import Status, watch
 from opd.tools.campaign.executors.resources import cost_ceiling
 from opd.tools.campaign.snapshot import take_snapshot
-from opd.tools.campaign.stages.work import Campaign, data
+from opd.tools.campaign.stages import fetching
+from opd.tools.campaign.stages.stage import Campaign
 from opd.tools.campaign.stored_spec import store_spec
 from opd.tools.report.terminal import say
 
@@ -94,6 +95,6 @@ def opened(spec: Spec, run: RunFolder, lock: Lock, allow_change: bool) -> Campai
     adapter = adapter_for(spec.framework)
     store_spec(run, spec, adapter, allow_change)
     campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
-    data(campaign)
+    fetching.data(campaign)
     adopt_folders(run, spec)
     return campaign

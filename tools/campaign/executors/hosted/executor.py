@@ -28,20 +28,21 @@ from opd.tools.campaign.executors.hosted.preview import planned, show_deviations
 from opd.tools.campaign.executors.hosted.stages import Stages
 from opd.tools.campaign.executors.local import Local, resumable
 from opd.tools.campaign.snapshot import take_snapshot
-from opd.tools.campaign.stages import work
+from opd.tools.campaign.stages import fetching, reporting
+from opd.tools.campaign.stages.stage import Campaign
 from opd.tools.campaign.stored_spec import store_spec
 from opd.tools.report.terminal import say
 
 
-def _prompts(campaign: work.Campaign) -> Prompts:
+def _prompts(campaign: Campaign) -> Prompts:
     recipe = campaign.spec.recipe
     if recipe.is_miniature:
-        work.assets(campaign)
+        fetching.assets(campaign)
         return Prompts(recipe, load_tokenizer(campaign.models["base"]))
     return Prompts(recipe, tokenizer_of(recipe.student))
 
 
-def _use_service(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float) -> None:
+def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float) -> None:
     spec, run = left.campaign.spec, left.campaign.run
     site, prompts = spec.site.hosted, _prompts(left.campaign)
     left.check(prompts)
@@ -77,9 +78,9 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
         run.write_plan(plan)
         show_deviations(spec, plan)
         say(f"Run folder: {run.path}")
-        campaign = work.Campaign(spec, run, adapter, lock, take_snapshot(run).name)
+        campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
         with resumable():
-            work.data(campaign)
+            fetching.data(campaign)
             left = Stages(campaign, plan)
             for teacher in (each for each in left.teachers if each.traces_changed and not allow_change):
                 raise BadInput(
@@ -87,8 +88,8 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
                     "has now. Choose another --out, or train it anew with --allow-recipe-change."
                 )
             if not left.are_done():
-                _use_service(adapter, left, rates, budget_usd)
-            work.report(campaign)
+                _work(adapter, left, rates, budget_usd)
+            reporting.report(campaign)
         say(f"Spent: an estimated ${spent_usd(run) or 0:,.2f}. `opd billing {run.path}` compares that with the bill.")
 
 

@@ -2,8 +2,8 @@
 
 from opd.frameworks.registry import adapter_for
 from opd.hosted.adapter import HostedAdapter
-from opd.hosted.estimate import Line, estimate, expected_lengths
-from opd.hosted.prices import Rates, below_list, hosted_layout, model_id, rates_for, usd_per_hour
+from opd.hosted.estimate import estimate, expected_lengths
+from opd.hosted.prices import Rates, below_list, model_id, rates_for, usd_per_hour
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
 from opd.shared.plan import Plan
@@ -31,25 +31,26 @@ def show_deviations(spec: Spec, plan: Plan) -> None:
     say_deviations(plan)
 
 
-def _row(stage: str, work: str, lines: list[Line]) -> list[str]:
-    ceilings = [line.ceiling_usd for line in lines if line.ceiling_usd is not None]
-    expected = f"${sum(line.expected_usd for line in lines):,.2f}"
-    return [stage, work, expected, f"${sum(ceilings):,.2f}" if ceilings else "-"]
-
-
 def show_estimate(spec: Spec, rates: Rates) -> float:
     """Returns the expected total."""
     lines = estimate(spec, rates)
-    rows = [
-        *(_row(line.stage, line.work, [line]) for line in lines),
-        _row("without teachers", "", [line for line in lines if not line.stage.startswith("teacher-")]),
-        _row("teachers", "", [line for line in lines if line.stage.startswith("teacher-")]),
-        _row("total", "", lines),
-    ]
+    groups = {
+        "without teachers": [line for line in lines if not line.stage.startswith("teacher-")],
+        "teachers": [line for line in lines if line.stage.startswith("teacher-")],
+        "total": lines,
+    }
+    rows = []
+    for stage, work, parts in [
+        *((line.stage, line.work, [line]) for line in lines),
+        *((name, "", parts) for name, parts in groups.items()),
+    ]:
+        ceilings = [part.ceiling_usd for part in parts if part.ceiling_usd is not None]
+        expected = f"${sum(part.expected_usd for part in parts):,.2f}"
+        rows.append([stage, work, expected, f"${sum(ceilings):,.2f}" if ceilings else "-"])
     console.print(table(["stage", "work", "estimate", "at full length"], rows, text_columns=2))
     prompt, response = expected_lengths(spec.recipe)
     say(f"Assumed: prompts of {prompt:,} and responses of {response:,} tokens (hosted.expected_response_tokens).")
-    if dedicated := hosted_layout(spec).dedicated:
+    if dedicated := spec.layout.hosted and spec.layout.hosted.dedicated:
         say(
             f"${usd_per_hour(spec, rates):,.2f} an hour for {dedicated.gpus} x {dedicated.gpu}, as of {rates.as_of}, "
             f"at an assumed {dedicated.expected_tokens_per_s:,.0f} tokens a second. Start-up comes on top."

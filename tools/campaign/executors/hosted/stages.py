@@ -23,7 +23,7 @@ from opd.shared.plan import Plan
 from opd.shared.run_folder import checkpoint_name
 from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.tasks.problems import Problem
-from opd.tools.campaign.stages.work import Campaign
+from opd.tools.campaign.stages.stage import Campaign
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.run_benchmarks import set_aside
 from opd.tools.report.terminal import progress, say

@@ -24,7 +24,7 @@ from opd.tools.campaign.assets import check_teachers
 from opd.tools.campaign.chain import Chain, jobs_folder
 from opd.tools.campaign.snapshot import take_snapshot
 from opd.tools.campaign.stages import STAGES
-from opd.tools.campaign.stages.work import SUPERVISOR, Campaign
+from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign
 
 _GATHERING_S = 300
 _RECORDING_S = 70  # NFS may show a node the old file for a minute

@@ -1,0 +1,24 @@
+"""The `convert` stage: the base in the framework's own format."""
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.allocation import HOST, usable_cores
+from opd.shared.runtime.slurm import Request
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign.preview import conversion
+from opd.tools.campaign.stages.stage import Campaign, Stage, gpus_of, model_job
+
+
+def convert(campaign: Campaign) -> None:
+    if conversion(campaign.spec, campaign.run, campaign.adapter):
+        attempt = campaign.new_attempt("convert")
+        if plan := campaign.adapter.convert(campaign.spec, campaign.launch(attempt, [HOST], usable_cores())):
+            campaign.run_on_this_node(attempt, plan)
+
+
+def _request(spec: Spec, run: RunFolder) -> Request | None:
+    plan = conversion(spec, run, adapter_for(spec.framework))
+    return model_job("convert", spec, gpus_of(plan)) if plan else None
+
+
+STAGE = Stage("convert", convert, asks_for=_request, rechecks_models=True)

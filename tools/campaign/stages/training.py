@@ -1,0 +1,59 @@
+"""The `train` stage."""
+
+from opd.frameworks.registry import adapter_for
+from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.allocation import HOST, usable_cores
+from opd.shared.runtime.local import launched
+from opd.shared.runtime.ports import claimed_ports
+from opd.shared.runtime.slurm import Request
+from opd.shared.spec.spec import Spec
+from opd.tools.campaign import smoke
+from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign, Stage
+from opd.tools.report.terminal import progress, say
+
+
+def train(campaign: Campaign) -> None:
+    """On this machine. On a cluster, `executors/slurm/jobs.py` takes its place."""
+    _launch_training(campaign)
+    if smoke.has_paused(campaign.spec, campaign.run):
+        _launch_training(campaign)
+    if warning := smoke.untried(campaign.spec, campaign.run):
+        say(warning)
+
+
+def _launch_training(campaign: Campaign) -> None:
+    spec, run, adapter = campaign.spec, campaign.run, campaign.adapter
+    finished = adapter.resume_point(run)
+    if finished >= spec.recipe.updates:
+        say(f"Training: all {finished} updates are done.")
+        return
+    if finished:
+        say(f"Training resumes after update {finished}.")
+    attempt = campaign.new_attempt("train", finished)
+    with claimed_ports(count=adapter.local_ports) as ports, progress("Training", spec.recipe.updates) as report:
+        plan = campaign.training_plan(campaign.launch(attempt, [HOST], usable_cores(), ports))
+
+        def show() -> None:
+            last = next(reversed(adapter.updates(attempt.path)), None)
+            if last is None:
+                report(finished, "starting")
+            else:
+                report(last.update, "" if last.reverse_kl is None else f"reverse KL {last.reverse_kl:.3f}")
+
+        with launched(attempt, plan, spec.site, campaign.lock, SUPERVISOR, campaign.models.values()) as running:
+            running.wait(show, tick_s=1)
+
+
+def _request(spec: Spec, run: RunFolder) -> Request:
+    layout = spec.layout
+    return Request("train", spec.site.time_limit or 0, len(layout.nodes), layout.gpus_per_node, whole_nodes=True)
+
+
+STAGE = Stage(
+    "train",
+    train,
+    has_work=lambda spec, run: adapter_for(spec.framework).resume_point(run) < spec.recipe.updates,
+    asks_for=_request,
+    rechecks_models=True,
+    remarks=lambda spec, run: smoke.untried(spec, run) if smoke.is_smoke(spec) else None,
+)
