@@ -6,6 +6,22 @@ from typing import Any, TypedDict
 FORMAT_VERSION = 1
 
 
+class ByValue(TypedDict, total=False):
+    """The scores when an answer's spelling is forgiven. Besides these it has `avg@<k>` and each `pass@<j>`."""
+
+    ci95: list[float] | None
+    per_problem: dict[str, list[int]]
+
+
+class Misses(TypedDict):
+    """The responses whose strict score is 0, counted by cause."""
+
+    cut_off: int
+    no_answer: int
+    spelling: int
+    wrong: int
+
+
 class TaskSummary(TypedDict, total=False):
     """Besides these it has `avg@<k>` and each `pass@<j>`. A score that was only reported has nothing else."""
 
@@ -24,6 +40,10 @@ class TaskSummary(TypedDict, total=False):
     tokens_per_s: float | None
     cost_usd: float | None
     per_problem: dict[str, list[int]]
+    by_value: ByValue | None
+    misses: Misses | None
+    reasoning_gym: str
+    """The version whose verifiers gave the scores."""
 
 
 class Summary(TypedDict, total=False):

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import cast
 
 import numpy as np
 
-from opd.shared.statistics import interval95, pass_at, problem_means
+from opd.shared.statistics import problem_means
 from opd.shared.summaries import TaskSummary
+from opd.shared.tasks.marks import Marks, figures, mark
 from opd.shared.tasks.problems import Problem
-from opd.shared.tasks.scorer import THINK_END, score
+from opd.shared.tasks.scorer import THINK_END
 
 
 def _mean(values: list[float] | list[bool]) -> float | None:
@@ -26,10 +28,13 @@ class TaskScores:
     closed: list[bool] = field(default_factory=list)
     statuses: list[str | None] = field(default_factory=list)
     tokens: list[int | None] = field(default_factory=list)
+    marks: Marks = field(default_factory=Marks)
 
     def add(self, problem: Problem, response: str, status: str | None, tokens: int | None) -> None:
+        given = mark(problem, response, self.thinking, status)
+        self.marks.add(problem.problem_id, given)
         counts = self.per_problem.setdefault(problem.problem_id, [0, 0])
-        counts[0] += score(problem, response, self.thinking)
+        counts[0] += given.strict
         counts[1] += 1
         self.closed.append(THINK_END in response)
         self.statuses.append(status)
@@ -57,12 +62,7 @@ class TaskScores:
         per_problem = dict(sorted(self.per_problem.items()))  # the order of arrival must not reach the last digit
         means, scored, errors = list(problem_means(per_problem).values()), len(self.closed), self.errors.total()
         summary = {
-            f"avg@{k}": _mean(means),
-            "ci95": interval95(means, scored),
-            **{
-                f"pass@{j}": _mean([pass_at(j, count, right) for right, count in per_problem.values() if count >= j])
-                for j in range(1, k + 1)
-            },
+            **figures(per_problem, k),
             "complete": bool(scored) and errors <= max_error_share * (scored + errors),
             "problems": len(means),
             "scored": scored,
@@ -77,5 +77,8 @@ class TaskScores:
             "tokens_per_s": None,
             "cost_usd": None,
             "per_problem": per_problem,
+            "by_value": self.marks.by_value(per_problem, k),
+            "misses": self.marks.misses,
+            "reasoning_gym": version("reasoning-gym"),
         }
         return cast(TaskSummary, summary)  # its keys depend on k
