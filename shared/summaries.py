@@ -1,7 +1,7 @@
 """The shape of a benchmark's `summary.json`. docs/benchmark.md defines each figure."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 FORMAT_VERSION = 1
 
@@ -42,6 +42,7 @@ class TaskSummary(TypedDict, total=False):
     per_problem: dict[str, list[int]]
     by_value: ByValue | None
     misses: Misses | None
+    mean_credit: float | None
     reasoning_gym: str
     """The version whose verifiers gave the scores."""
 
@@ -65,3 +66,15 @@ class Summary(TypedDict, total=False):
 def average(scores: Mapping[str, object]) -> tuple[str, Any]:
     """A task's avg@k, with its name."""
     return next(((name, value) for name, value in scores.items() if name.startswith("avg@")), ("avg@k", None))
+
+
+def by_value(scores: TaskSummary) -> TaskSummary:
+    """The by-value scores in the place of the strict ones. Empty where they are unknown."""
+    found = scores.get("by_value")
+    return cast(TaskSummary, {**found, "complete": scores.get("complete", True)}) if found else {}
+
+
+def miss_counts(scores: TaskSummary) -> list[int] | None:
+    """In the order of `Misses`."""
+    found = scores.get("misses")
+    return [int(found[cause]) for cause in ("cut_off", "no_answer", "spelling", "wrong")] if found else None

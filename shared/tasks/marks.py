@@ -9,7 +9,7 @@ import numpy as np
 from opd.shared.statistics import interval95, pass_at, problem_means
 from opd.shared.summaries import ByValue, Misses
 from opd.shared.tasks.problems import Problem
-from opd.shared.tasks.scorer import final_answer, has_full_marks
+from opd.shared.tasks.scorer import credit, final_answer
 from opd.shared.tasks.values import is_right_by_value
 
 
@@ -17,6 +17,7 @@ from opd.shared.tasks.values import is_right_by_value
 class Mark:
     miss: Literal["cut_off", "no_answer", "spelling", "wrong"] | None
     by_value: bool
+    credit: float
 
     @property
     def strict(self) -> int:
@@ -25,13 +26,13 @@ class Mark:
 
 def mark(problem: Problem, response: str, thinking: bool, status: str | None) -> Mark:
     answer = final_answer(response, thinking)
-    strict = answer is not None and has_full_marks(problem, answer)
-    by_value = answer is not None and is_right_by_value(problem, answer, strict)
-    if strict:
-        return Mark(None, by_value)
+    paid = 0.0 if answer is None else credit(problem, answer)
+    by_value = answer is not None and is_right_by_value(problem, answer, paid >= 1)
+    if paid >= 1:
+        return Mark(None, by_value, paid)
     if answer:
-        return Mark("spelling" if by_value else "wrong", by_value)
-    return Mark("cut_off" if status == "length" else "no_answer", by_value)
+        return Mark("spelling" if by_value else "wrong", by_value, paid)
+    return Mark("cut_off" if status == "length" else "no_answer", by_value, paid)
 
 
 def figures(per_problem: Mapping[str, Sequence[int]], k: int) -> dict[str, object]:

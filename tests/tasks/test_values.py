@@ -93,6 +93,7 @@ def test_a_stored_problem_scores_as_a_fresh_one_and_no_wrong_answer_passes(task)
             wrong += wrong_answers(right) if problem.answer else []
         assert not [each for each in wrong for form in WRAPPED if by_value(problem, form.format(each))]
         assert problem == fresh
+        assert has_full_marks(problem, "I give up") == (task == "game_of_life_halting")
 
 
 @needs_samples

@@ -16,6 +16,7 @@ from opd.shared.files import read_json, write_bytes, write_json
 from opd.shared.models.shape import Config, model_size
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
+from opd.shared.tasks.unanswered import Unanswered
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis import caveats, formulas, reconcile, schema, scores
@@ -84,6 +85,7 @@ class _Analysis:
         self.checks: list[schema.Check] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self.training = Unanswered()
         self.trained = [stretch for stretch in self.history.stretches if stretch.spans]
         for stretch in self.trained:
             self._add(stretch)
@@ -101,6 +103,9 @@ class _Analysis:
         batches = []
         for span, samples in self.history.with_samples(stretch):
             row = Row.model_validate(self.columns.row(span, samples, servers, hardware) | {"attempt": stretch.name})
+            for sample in samples:
+                if sample.response is not None:
+                    self.training.add(sample.response, sample.status, spec.recipe.sampling.thinking)
             sizes = lengths(samples)
             tokens = sum(sizes) if len(sizes) == row.samples else None
             batches.append(reconcile.Batch(row, tokens, max(sizes, default=0)))
@@ -170,6 +175,7 @@ class _Analysis:
             cost_is_estimate=is_hosted or is_estimate,
             missing=[*self.missing.said, *unfinished],
             warnings=[
+                *caveats.unanswered(self.training, self.benchmarks),
                 *(reconcile.disagreement(check) for check in self.checks if not check.agrees),
                 *dict.fromkeys(self.warnings),
             ],

@@ -8,6 +8,7 @@ from opd.shared.engines import metric_names as names
 from opd.shared.records import Update
 from opd.shared.run_folder import checkpoint_name
 from opd.shared.spec.spec import Spec
+from opd.shared.tasks.unanswered import Unanswered, of_benchmarks, warnings
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis.history import History
@@ -114,6 +115,11 @@ def odd_windows(rows: list[Row]) -> Iterator[str]:
             f"The window of {ranges(odd)} is far from its step_s, and the cost follows the window. Check the units, "
             "and mark a restart in a table's attempt column."
         )
+
+
+def unanswered(training: Unanswered, benchmarks: Scores) -> Iterator[str]:
+    named = {model: tasks for model, tasks in benchmarks.items() if model != "final"}
+    return warnings({"the training samples": training, **of_benchmarks(named)})
 
 
 def diverged(updates: list[Update]) -> Iterator[str]:

@@ -60,7 +60,7 @@ def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str]) -> Iterator[
 def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
     tokens = {entry.key: found for entry in entries if (found := entry.figure("train_tokens"))}
     if tokens and max(tokens.values()) > _TOKEN_TOLERANCE * min(tokens.values()):
-        amounts = ", ".join(f"{key} {value / 1e6:.3g} million" for key, value in tokens.items())
+        amounts = ", ".join(f"{key} {value:,.0f}" for key, value in tokens.items())
         yield "tokens", f"The trained tokens differ ({amounts}), so time and cost per update compare unequal work."
     for entry in entries:
         if source := entry.about.imported:
@@ -142,6 +142,7 @@ def _alone(entry: Entry, gains: list[verdict.Gap]) -> str:
     changes = [
         f"{gap.difference:+.3f} on {gap.task}"
         + ("" if gap.distinguishable else " (within the noise)" if gap.ci95 else " (untested)")
+        + (f" ({gap.spelling:+.3f} of it is spelling)" if round(gap.spelling or 0, 3) else "")
         for gap in gains
     ]
     return f"{entry.label} changed the student's score by {listed(changes)}."

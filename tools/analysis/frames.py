@@ -8,7 +8,7 @@ import pandas as pd
 
 from opd.shared.parity import flattened
 from opd.shared.records import Sample
-from opd.shared.summaries import average
+from opd.shared.summaries import Misses, average, by_value, miss_counts
 from opd.tools.analysis.case_study import flat_table
 from opd.tools.analysis.columns import Columns
 from opd.tools.analysis.entries import Member
@@ -20,6 +20,8 @@ from opd.tools.analysis.scores import update_of
 
 _SAMPLE_COLUMNS = [*(each.name for each in fields(Sample)), "lag", "score"]
 _SCORE_COLUMNS = ["model", "update", "task", "measure", "score", "low", "high", "complete"]
+_MISSES = list(Misses.__annotations__)
+_SCORE_COLUMNS += ["by_value", *_MISSES]
 
 
 def _samples(member: Member) -> Iterator[list[object]]:
@@ -34,7 +36,8 @@ def _scores(member: Member) -> Iterator[list[object]]:
     for model, tasks in member.typed.summary.benchmarks.items():
         for task, scores in tasks.items():
             interval = scores.get("ci95") or (None, None)
-            yield [model, update_of(model), task, *average(scores), *interval, scores.get("complete", True)]
+            strict = [model, update_of(model), task, *average(scores), *interval, scores.get("complete", True)]
+            yield [*strict, average(by_value(scores))[1], *(miss_counts(scores) or (None for _ in _MISSES))]
 
 
 def _settings(member: Member) -> dict[str, object]:

@@ -8,7 +8,11 @@ from typing import cast
 from opd.shared.files import read_json
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.spec.recipe import Recipe
-from opd.shared.summaries import TaskSummary, average
+from opd.shared.statistics import problem_means
+from opd.shared.summaries import ByValue, TaskSummary, average, by_value, miss_counts
+from opd.shared.tasks.rescoring import with_by_value
+from opd.shared.tasks.store import Store
+from opd.shared.tasks.unanswered import Unanswered
 from opd.tools.analysis.formulas import total
 from opd.tools.analysis.imported import Imported
 from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
@@ -22,6 +26,10 @@ def whole_score(benchmarks: Scores, model: str, task: str) -> float | None:
     """None for a benchmark that has not finished, whose score may lean towards the short responses."""
     scores = benchmarks.get(model, {}).get(task, {})
     return average(scores)[1] if scores.get("complete", True) else None
+
+
+def scores_by_value(benchmarks: Scores) -> Scores:
+    return {model: {task: by_value(scores) for task, scores in tasks.items()} for model, tasks in benchmarks.items()}
 
 
 def update_of(model: str) -> int | None:
@@ -39,8 +47,13 @@ def curve(benchmarks: Scores, task: str) -> Iterator[tuple[int, float, TaskSumma
 
 
 @as_we_wrote_it()
-def read_tasks(path: Path) -> dict[str, TaskSummary]:
-    return {task: cast(TaskSummary, dict(scores)) for task, scores in read_json(path)["tasks"].items()}
+def read_tasks(path: Path, data: Store | None = None) -> dict[str, TaskSummary]:
+    tasks = with_by_value(read_json(path), path.parent, data)["tasks"]
+    for scores in tasks.values():
+        Unanswered.of(scores).fault()  # a figure of another shape raises here, and not in a report
+        miss_counts(scores)
+        problem_means(by_value(scores).get("per_problem", {}))
+    return {task: cast(TaskSummary, dict(scores)) for task, scores in tasks.items()}
 
 
 def read_benchmarks(run: RunFolder, recipe: Recipe, source: Imported | None, missing: Missing) -> Scores:
@@ -54,7 +67,7 @@ def read_benchmarks(run: RunFolder, recipe: Recipe, source: Imported | None, mis
         for model, tasks in (source.scores if source else {}).items()
     }
     for path in run.benchmarks.glob("*/summary.json"):
-        if tasks := missing.read(f"The benchmark of {path.parent.name}", lambda: read_tasks(path)):  # noqa: B023
+        if tasks := missing.read(f"The benchmark of {path.parent.name}", lambda: read_tasks(path, run.data)):  # noqa: B023
             found[path.parent.name] = tasks
     students = sorted(update for model in found if (update := update_of(model)))
     order = ["base", *(f"teacher-{task}" for task in recipe.teachers), *map(checkpoint_name, students)]
@@ -62,6 +75,7 @@ def read_benchmarks(run: RunFolder, recipe: Recipe, source: Imported | None, mis
     for model, tasks in found.items():
         for task, scores in tasks.items():
             scores.pop("per_problem", None)
+            (scores.get("by_value") or ByValue()).pop("per_problem", None)
             if not scores.get("complete", True):
                 missing.add(f"The benchmark of {model} on {task} is incomplete.")
     return found | ({"final": found[final]} if final in found else {})

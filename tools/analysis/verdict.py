@@ -1,12 +1,12 @@
 """Who is ahead on each measure. A winner must beat every other entry by more than the noise."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opd.shared.statistics import paired_difference
-from opd.tools.analysis import noise
+from opd.shared.statistics import PairedDifference, paired_difference
+from opd.tools.analysis import noise, spelling
 from opd.tools.analysis.case_study import steady
 from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.schema import Row
@@ -25,6 +25,10 @@ class Gap:
     task: str | None = None
     problems: int | None = None
     seed_ci95: list[float] | None = None
+    by_value: PairedDifference | None = None
+    """The same difference when spelling is forgiven. None unless every run has scores by value."""
+    spelling: float | None = None
+    """The part of `difference` that is not there by value."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ def score_gap(a: Entry, b: Entry | None, task: str) -> Gap | None:
     paired = paired_difference(a.per_problem("final", task), other.per_problem(model, task))
     plain = float(np.mean(ours) - np.mean(theirs))
     half = noise.seed_margin(ours, theirs if b else theirs[:1])  # the seeds share one base
+    valued = paired_difference(*(spelling.per_problem(*each, task) for each in ((a, "final"), (other, model))))
+    is_split = paired.difference is not None and valued.problems == paired.problems
     return Gap(
         a=a.key,
         b=b.key if b else "base",
@@ -128,7 +134,13 @@ def score_gap(a: Entry, b: Entry | None, task: str) -> Gap | None:
         task=task,
         problems=paired.problems,
         seed_ci95=None if half is None else [plain - half, plain + half],
+        by_value=valued if is_split else None,
+        spelling=(paired.difference or 0.0) - (valued.difference or 0.0) if is_split else None,
     )
+
+
+def _is_only_spelling(gap: Gap) -> bool:
+    return gap.by_value is not None and not (gap.by_value.distinguishable and (gap.by_value.difference or 0) > 0)
 
 
 def quality(task: str, entries: Sequence[Entry]) -> Finding | None:
@@ -138,7 +150,11 @@ def quality(task: str, entries: Sequence[Entry]) -> Finding | None:
         return None
     gaps = [gap for other in ranked[1:] if (gap := score_gap(ranked[0], other, task))]
     values = {entry.key: means[entry.key] for entry in ranked}
-    return _finding(f"score.{task}", f"score on {task}", "{:.3f}", values, gaps, len(entries))
+    finding = _finding(f"score.{task}", f"score on {task}", "{:.3f}", values, gaps, len(entries))
+    if finding.winner and (level := [gap.b for gap in gaps if _is_only_spelling(gap)]):
+        caveat = f"By value it is not clearly ahead of {listed(level)}: the lead may be spelling alone."
+        return replace(finding, title=f"{finding.title} (but not by value)", text=f"{finding.text} {caveat}")
+    return finding
 
 
 def listed(items: Sequence[str]) -> str:

@@ -21,7 +21,9 @@ from opd.shared.runtime.containers import Container, container_of
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
+from opd.tools.campaign.checks import chat_template
 from opd.tools.campaign.models import teacher_findings, used_runtimes
+from opd.tools.report.terminal import say
 
 _NOT_FOUND = 127
 
@@ -95,8 +97,18 @@ def check_teachers(recipe: Recipe, folders: dict[str, str]) -> None:
         raise BadInput("\n".join(findings))
 
 
+def template_warnings(spec: Spec, run: RunFolder) -> str | None:
+    """Once the student is here. The miniature is trained to write what scores."""
+    base = Models(run).ready(spec.recipe).get("base")
+    if spec.recipe.is_miniature or base is None or not any(Path(base).glob("tokenizer*")):
+        return None
+    return chat_template.warnings(spec.recipe, load_tokenizer(base), run.data) or None
+
+
 def check_prompts(run: RunFolder, spec: Spec) -> None:
     """Once the student is here. verl would cut a long prompt, and the others would drop it or fail on the GPUs."""
+    if warnings := template_warnings(spec, run):
+        say(warnings)
     recipe, base = spec.recipe, Models(run).ready(spec.recipe).get("base")
     if not spec.layout.place.has_queue or base is None or not any(Path(base).glob("tokenizer*")):
         return

@@ -10,7 +10,8 @@ from opd.shared.errors import BadInput
 from opd.shared.files import read_json
 from opd.shared.spec.spec import differences
 from opd.shared.statistics import paired_difference, problem_means
-from opd.shared.summaries import FORMAT_VERSION, Summary
+from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary, by_value, miss_counts
+from opd.shared.tasks.rescoring import with_by_value
 from opd.tools.evaluation.tables import UNKNOWN, shown
 from opd.tools.report.terminal import console, say, table
 
@@ -24,6 +25,10 @@ class PairedTask(TypedDict):
     ci95: list[float] | None
     problems: int
     distinguishable: bool
+    by_value: dict[str, object] | None
+    """The same figures for the scores by value."""
+    spelling: float | None
+    """The part of `difference` that is not there by value."""
 
 
 class Paired(TypedDict):
@@ -49,7 +54,9 @@ def read_summary(given: Path) -> Summary:
         if summary["tasks"] and summary["name"] and summary["settings"]:
             for scores in summary["tasks"].values():
                 problem_means(scores["per_problem"])
-            return cast(Summary, summary)
+                miss_counts(scores)
+                problem_means(by_value(scores).get("per_problem", {}))
+            return with_by_value(cast(Summary, summary), path.parent)
     raise BadInput(f"{path} is not a summary that `opd benchmark` wrote. Score its responses again with --responses.")
 
 
@@ -58,6 +65,19 @@ def _cautions(ours: Summary, theirs: Summary) -> list[str]:
     known = [each for each in found if each.key not in _MAY_DIFFER and None not in (each.before, each.after)]
     incomplete = [each["name"] for each in (ours, theirs) if not each.get("complete", True)]
     return [*(f"The settings differ in {each}" for each in known), *(f"{name} is incomplete." for name in incomplete)]
+
+
+def _figures(ours: TaskSummary, theirs: TaskSummary, shared: list[str]) -> dict[str, object]:
+    a, b = (problem_means({problem: each["per_problem"][problem] for problem in shared}) for each in (ours, theirs))
+    return {"score": fmean(a.values()), "against": fmean(b.values())} | dataclasses.asdict(paired_difference(a, b))
+
+
+def _paired_task(ours: TaskSummary, theirs: TaskSummary, shared: list[str]) -> PairedTask:
+    found = cast(PairedTask, _figures(ours, theirs, shared) | {"by_value": None, "spelling": None})
+    if all(by_value(each).get("per_problem", {}).keys() >= set(shared) for each in (ours, theirs)):
+        found["by_value"] = figures = _figures(by_value(ours), by_value(theirs), shared)
+        found["spelling"] = found["difference"] - cast(float, figures["difference"])
+    return found
 
 
 def compare(ours: Summary, theirs: Summary) -> Paired:
@@ -72,8 +92,7 @@ def compare(ours: Summary, theirs: Summary) -> Paired:
             if problem not in own or other.get(problem) in (None, own[problem])
         }
         if shared := sorted(a.keys() & b.keys()):
-            means = {"score": fmean(a[each] for each in shared), "against": fmean(b[each] for each in shared)}
-            tasks[task] = cast(PairedTask, means | dataclasses.asdict(paired_difference(a, b)))
+            tasks[task] = _paired_task(ours["tasks"][task], theirs["tasks"][task], shared)
     if not tasks:
         raise BadInput(
             f"{ours['name']} and {theirs['name']} share no problem, so they cannot be compared. "
@@ -86,6 +105,11 @@ def compare(ours: Summary, theirs: Summary) -> Paired:
 
 
 def print_comparison(comparison: Paired) -> None:
+    shown_tasks = {}
+    for task, strict in comparison["tasks"].items():
+        shown_tasks[task] = strict
+        if strict.get("by_value"):
+            shown_tasks[f"{task}, by value"] = cast(PairedTask, strict["by_value"])
     rows = [
         [
             task,
@@ -96,9 +120,12 @@ def print_comparison(comparison: Paired) -> None:
             "[{:+.3f}, {:+.3f}]".format(*each["ci95"]) if each["ci95"] else UNKNOWN,
             ("higher" if each["difference"] > 0 else "lower") if each["distinguishable"] else "not distinguishable",
         ]
-        for task, each in comparison["tasks"].items()
+        for task, each in shown_tasks.items()
     ]
     say(f"{comparison['name']} against {comparison['against']}, on the problems that both have:")
     console.print(table(["task", "problems", "score", "against", "difference", "95% interval", ""], rows))
+    for task, each in comparison["tasks"].items():
+        if spelling := each.get("spelling"):
+            say(f"{task}: of the difference of {each['difference']:+.3f}, {spelling:+.3f} is spelling.")
     for caution in comparison["cautions"]:
         say(caution)

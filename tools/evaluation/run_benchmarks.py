@@ -16,6 +16,7 @@ from opd.tools.evaluation.fingerprint import fingerprint
 from opd.tools.evaluation.meter import Hardware
 from opd.tools.evaluation.remote import connect
 from opd.tools.evaluation.serving import serve_and_run
+from opd.tools.evaluation.tables import warn_of_unanswered
 from opd.tools.report.terminal import say
 
 
@@ -84,5 +85,7 @@ def benchmark_run(run: RunFolder, models: Mapping[str, str], lock: Lock) -> None
         if each.conflicts():
             set_aside(run, each)
     run_all(wanted, model_folders(run, models), run.read_spec(), lock)
-    if incomplete := [each.name for each in wanted if not read_json(each.summary).get("complete", True)]:
+    summaries = {each.name: read_json(each.summary) for each in wanted}
+    warn_of_unanswered(summaries)
+    if incomplete := [name for name, summary in summaries.items() if not summary.get("complete", True)]:
         say(f"Incomplete benchmarks: {', '.join(incomplete)}. The same command asks again for what they lack.")

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from statistics import fmean
 from typing import cast
 
 import numpy as np
@@ -28,6 +29,7 @@ class TaskScores:
     closed: list[bool] = field(default_factory=list)
     statuses: list[str | None] = field(default_factory=list)
     tokens: list[int | None] = field(default_factory=list)
+    credits: list[float] = field(default_factory=list)
     marks: Marks = field(default_factory=Marks)
 
     def add(self, problem: Problem, response: str, status: str | None, tokens: int | None) -> None:
@@ -37,6 +39,7 @@ class TaskScores:
         counts[0] += given.strict
         counts[1] += 1
         self.closed.append(THINK_END in response)
+        self.credits.append(given.credit)
         self.statuses.append(status)
         self.tokens.append(tokens)
 
@@ -79,6 +82,7 @@ class TaskScores:
             "per_problem": per_problem,
             "by_value": self.marks.by_value(per_problem, k),
             "misses": self.marks.misses,
+            "mean_credit": fmean(self.credits) if self.credits else None,
             "reasoning_gym": version("reasoning-gym"),
         }
         return cast(TaskSummary, summary)  # its keys depend on k

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from opd.shared.summaries import Summary, TaskSummary, average
+from opd.shared.summaries import Summary, TaskSummary, average, by_value, miss_counts
+from opd.shared.tasks import unanswered
 from opd.tools.report.terminal import console, say, table
 
 UNKNOWN = "-"
@@ -18,8 +19,8 @@ def shown(form: str, *values: Any) -> str:
 
 
 def _average(scores: TaskSummary | None) -> str:
-    if scores is None:
-        return ""
+    if not scores:
+        return "" if scores is None else UNKNOWN
     interval = " [{:.3f}, {:.3f}]".format(*scores["ci95"]) if scores["ci95"] else ""
     return shown("{:.3f}", average(scores)[1]) + interval + ("" if scores["complete"] else " incomplete")
 
@@ -32,6 +33,10 @@ def _lengths(scores: TaskSummary) -> str:
     return "{p50:,.0f} / {p90:,.0f} / {p99:,.0f}".format(**found) if (found := scores["response_tokens"]) else UNKNOWN
 
 
+def _misses(scores: TaskSummary) -> str:
+    return " / ".join(f"{count:,}" for count in miss_counts(scores) or ()) or UNKNOWN
+
+
 def _notes(summary: Summary) -> Iterator[str]:
     for task, scores in summary["tasks"].items():
         if not scores["complete"]:
@@ -39,11 +44,13 @@ def _notes(summary: Summary) -> Iterator[str]:
                 f"{task} is incomplete: {scores['errors']} of {scores['errors'] + scores['scored']} samples were lost "
                 f"to failures, and the limit is {summary['max_error_share'] * 100:g}%."
             )
-        if scores["finished_thinking"] == 0:
-            yield (
-                f"No {task} response holds </think>, so all score 0. "
-                "For a model that does not think, use --set sampling.thinking=false."
-            )
+        if (average(by_value(scores))[1] or 0) < (average(scores)[1] or 0) and scores.get("by_value"):
+            yield f"The verifier of {task} gave full marks to wrong answers. Go by the score by value."
+
+
+def warn_of_unanswered(summaries: Mapping[str, Summary]) -> None:
+    for warning in unanswered.warnings(unanswered.of_benchmarks({name: s["tasks"] for name, s in summaries.items()})):
+        say(f"Warning: {warning}")
 
 
 def print_benchmark(summary: Summary) -> None:
@@ -52,8 +59,11 @@ def print_benchmark(summary: Summary) -> None:
     shown_k = sorted({*counts, *(2**power for power in range(counts[-1].bit_length()))})
     rows: dict[str, Callable[[TaskSummary], str]] = {
         f"avg@{'/'.join(map(str, counts))} [95% interval]": _average,
+        "by value, whatever the spelling": lambda scores: _average(by_value(scores)),
+        "cut off / no answer / spelling / wrong": _misses,
         **{f"pass@{k}": _of("{:.3f}", f"pass@{k}") for k in shown_k},
         "always / sometimes / never solved": _of("{:.0%} / {:.0%} / {:.0%}", "always", "sometimes", "never"),
+        "mean with partial credit": _of("{:.3f}", "mean_credit"),
         "finished thinking": _of("{:.1%}", "finished_thinking"),
         "truncated": _of("{:.1%}", "truncated"),
         "tokens p50 / p90 / p99": _lengths,
@@ -64,9 +74,14 @@ def print_benchmark(summary: Summary) -> None:
     console.print(table([summary["name"], *tasks], ([name, *map(cell, tasks.values())] for name, cell in rows.items())))
     for note in _notes(summary):
         say(note)
+    warn_of_unanswered({summary["name"]: summary})
 
 
 def print_models(summaries: Mapping[str, Summary]) -> None:
     tasks = {task: samples_of(scores) for each in summaries.values() for task, scores in each["tasks"].items()}
-    rows = [[name, *(_average(each["tasks"].get(task)) for task in tasks)] for name, each in summaries.items()]
+    rows = []
+    for name, summary in summaries.items():
+        found = [summary["tasks"].get(task) for task in tasks]
+        rows += [[name, *map(_average, found)], ["  by value", *(_average(each and by_value(each)) for each in found)]]
     console.print(table([f"avg@{max(tasks.values())} [95% interval]", *tasks], rows))
+    warn_of_unanswered(summaries)

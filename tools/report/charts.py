@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from opd.tools.analysis.entries import Entry, Member
 from opd.tools.analysis.formulas import mean
 from opd.tools.analysis.schema import also_as_dicts
-from opd.tools.analysis.scores import curve, spent_until
+from opd.tools.analysis.scores import curve, scores_by_value, spent_until
 from opd.tools.analysis.spending import PARTS
 from opd.tools.analysis.verdict import Gap
 from opd.tools.report import drawing
@@ -33,8 +33,11 @@ def _chart(axes: Axes, title: str, caption: str) -> Chart:
     return Chart(title, caption, picture.getvalue())
 
 
-def _points(member: Member, task: str, column: str) -> Iterator[tuple[float, float, list[float] | None]]:
-    for update, score, figures in curve(member.typed.summary.benchmarks, task):
+def _points(
+    member: Member, task: str, column: str, is_by_value: bool = False
+) -> Iterator[tuple[float, float, list[float] | None]]:
+    benchmarks = member.typed.summary.benchmarks
+    for update, score, figures in curve(scores_by_value(benchmarks) if is_by_value else benchmarks, task):
         if (spent := spent_until(member.typed.updates, update, column)) is not None:
             yield spent, score, figures.get("ci95")
 
@@ -46,7 +49,7 @@ def _is_priced(entries: Sequence[Entry]) -> bool:
 def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     """Against time when nothing has a price."""
     column, unit = ("cost_usd", "$") if _is_priced(entries) else ("window_s", "seconds")
-    axes, absent = _axes(), []
+    axes, absent, pale = _axes(), [], ""
     for index, entry in enumerate(entries):
         curves = [each for member in entry.members if (each := list(_points(member, task, column))) and each[-1][0]]
         if not curves:
@@ -57,6 +60,10 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
             for x, _, interval in points:
                 if interval:
                     axes.vlines(x, interval[0], interval[1], color=drawing.colour(index), linewidth=1)
+        for member in entry.members if curves else ():
+            if valued := list(_points(member, task, column, is_by_value=True)):
+                axes.plot(*list(zip(*valued, strict=True))[:2], alpha=0.35, linewidth=1.3, **drawing.look(index))
+                pale = " Pale lines are by value."
     if len(absent) == len(entries):
         return None
     if (teacher := mean(each for entry in entries for each in entry.scores(f"teacher-{task}", task))) is not None:
@@ -64,7 +71,7 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     axes.set(xlabel=f"{unit} spent, with start-up", ylabel="score", ylim=(0, 1.04))
     axes.set_xlim(-0.03 * axes.dataLim.x1, 1.05 * axes.dataLim.x1)
     left_out = f" Left out for want of a score or a cost: {', '.join(absent)}." if absent else ""
-    return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval.{left_out}")
+    return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval.{pale}{left_out}")
 
 
 def spending(entries: Sequence[Entry]) -> Chart | None:

@@ -14,7 +14,7 @@ from opd.shared.files import write_bytes
 from opd.shared.summaries import average
 from opd.tools.analysis.formulas import ratio
 from opd.tools.analysis.schema import CaseStudy, Row, Scores, also_as_dicts
-from opd.tools.analysis.scores import curve, whole_score
+from opd.tools.analysis.scores import curve, scores_by_value, whole_score
 from opd.tools.report import drawing, formatting
 
 _ROLES = ["trainer", "policy", "teacher", "unused"]
@@ -85,11 +85,14 @@ PANELS = [
 
 
 def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
-    measure = ""
+    measure = pale = ""
     for index, task in enumerate(tasks):
         if points := list(curve(benchmarks, task)):
             updates, scores, _ = zip(*points, strict=True)
             axes.plot(updates, scores, label=task, **drawing.look(index))
+        if valued := [(update, score) for update, score, _ in curve(scores_by_value(benchmarks), task)]:
+            axes.plot(*zip(*valued, strict=True), alpha=0.35, **drawing.look(index))
+            pale = "; pale: by value"
         for update, _, each in points:
             measure = average(each)[0]
             if interval := each.get("ci95"):
@@ -98,7 +101,7 @@ def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
             axes.axhline(teacher, color=drawing.colour(index), linestyle=drawing.look(index)["ls"], linewidth=0.8)
     drawing.by_update(axes)
     axes.set_ylim(0, 1.04)
-    drawing.title_and_legend(axes, f"Benchmark {measure} (level lines: teachers)")
+    drawing.title_and_legend(axes, f"Benchmark {measure} (level lines: teachers{pale})")
 
 
 def _heading(study: CaseStudy, columns: int) -> tuple[str, str]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from opd.shared.summaries import TaskSummary, average
-from opd.tools.analysis.schema import Bottleneck, CaseStudy, Meta, also_as_dicts
+from opd.tools.analysis.schema import Bottleneck, CaseStudy, Meta, Scores, also_as_dicts
+from opd.tools.analysis.scores import scores_by_value, whole_score
 
 UNKNOWN = "n/a"
 UNCONTROLLED = "This is not a controlled comparison: a difference need not be the framework's doing."
@@ -25,6 +26,12 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:,.1f} h"
 
 
+def tokens(count: float | None) -> str:
+    if count is None or count < 1e6:
+        return shown(count, "{:,.0f}")
+    return f"{count / 1e6:.3g} M" if count < 999e6 else f"{count / 1e6:,.0f} M"
+
+
 def amount(dollars: float | None, seconds: float | None) -> str:
     parts = [say(value) for say, value in ((usd, dollars), (duration, seconds)) if value is not None]
     return ", ".join(parts) or UNKNOWN
@@ -41,6 +48,18 @@ def score(scores: TaskSummary | None) -> str:
 def bottleneck(found: Bottleneck) -> str:
     saving = amount(found.saves_at_most.usd, found.saves_at_most.seconds)
     return f"Bottleneck: {found.name}. Removing it would save at most {saving}. {' '.join(found.evidence)}"
+
+
+def _gains(benchmarks: Scores) -> Iterator[str]:
+    for task in benchmarks.get("final", {}):
+        base, final, base_by_value, final_by_value = (
+            whole_score(each, model, task)
+            for each in (benchmarks, scores_by_value(benchmarks))
+            for model in ("base", "final")
+        )
+        if base is not None and final is not None and base_by_value is not None and final_by_value is not None:
+            gain, learnt = final - base, final_by_value - base_by_value
+            yield f"{task}: of the change of {gain:+z.3f}, {gain - learnt:+z.3f} is spelling and {learnt:+z.3f} is not."
 
 
 @also_as_dicts
@@ -62,6 +81,7 @@ def answers(study: CaseStudy) -> Iterator[str]:
         yield f"{summary.trained_token_share:.0%} of the generated tokens were trained on."
     if summary.filtered_ratio:
         yield f"{summary.filtered_ratio:.0%} of the finished samples were dropped as stale."
+    yield from _gains(summary.benchmarks)
     for task, target in summary.targets.items():
         if target.update is None:
             yield f"{task}: no fully benchmarked checkpoint reached {target.score:.3g}."

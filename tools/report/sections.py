@@ -1,12 +1,15 @@
 """What the report says, from the verdict down to the evidence."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from opd.tools.analysis import spelling
 from opd.tools.analysis.comparison import tasks_of
 from opd.tools.analysis.entries import Entry
-from opd.tools.analysis.formulas import mean
+from opd.tools.analysis.formulas import known, mean
 from opd.tools.analysis.report_schema import Report
-from opd.tools.analysis.schema import Target, also_as_dicts
+from opd.tools.analysis.schema import Scores, Target, also_as_dicts
+from opd.tools.analysis.scores import scores_by_value, whole_score
 from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import charts, formatting
 from opd.tools.report.document import Block, Chart, Charts, Items, Section, Table, Text
@@ -26,7 +29,7 @@ _FIGURES: dict[str, tuple[str, Say]] = {
     "steady_usd_per_million_tokens": ("The same, after start-up", usd),
     "median_update_s": ("Median update", duration),
     "updates": ("Updates", _as("{:,.0f}")),
-    "train_tokens": ("Trained tokens", lambda value: shown(value and value / 1e6, "{:.3g} M")),
+    "train_tokens": ("Trained tokens", formatting.tokens),
     "trained_token_share": ("Generated tokens trained on", _as("{:.0%}")),
     "filtered_ratio": ("Samples dropped as stale", _as("{:.0%}")),
     "median_mfu": ("Median MFU", _as("{:.1%}")),
@@ -67,10 +70,10 @@ def _verdict(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     yield Items([warning.text for warning in report.warnings], "caution")
 
 
-def _final(entry: Entry, model: str, task: str) -> str:
-    if len(entry.members) == 1:
-        return formatting.score(entry.members[0].typed.summary.benchmarks.get(model, {}).get(task)) or UNKNOWN
-    scores = entry.scores(model, task)
+def _final(runs: list[Scores], model: str, task: str) -> str:
+    if len(runs) == 1:
+        return formatting.score(runs[0].get(model, {}).get(task)) or UNKNOWN
+    scores = known(whole_score(each, model, task) for each in runs)
     return shown(mean(scores), f"{{:.3f}} (mean of {len(scores)})")
 
 
@@ -85,9 +88,12 @@ def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     tasks = tasks_of(entries)
     yield _charts(*(charts.quality_against_cost(entries, task) for task in tasks))
     rows = {}
+    strict = [[member.typed.summary.benchmarks for member in entry.members] for entry in entries]
+    valued = [list(map(scores_by_value, runs)) for runs in strict]
     for task in tasks:
         for label, model in (("final", "final"), ("base", "base"), ("teacher", f"teacher-{task}")):
-            rows[f"{task}, {label}"] = [_final(entry, model, task) for entry in entries]
+            rows[f"{task}, {label}"] = [_final(runs, model, task) for runs in strict]
+            rows[f"{task}, {label}, by value"] = [_final(runs, model, task) for runs in valued]
         if target := report.targets.get(task):
             rows[f"{task}, to {target.score:.3g}"] = [_reached(target.entries[each.key]) for each in entries]
     if not (scores := list(_side_by_side(entries, "Score [95% interval]", rows))):
@@ -124,6 +130,37 @@ def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     yield Table(["Pair", "Finding", "Difference", "Over problems", "Over seeds", "Problems"], rows, text_columns=2)
     if len(gaps) < len(report.paired):
         yield Text("Pairs are left out where one has no results by problem, or has other problems.", "small")
+
+
+def _misses(entries: Sequence[Entry]) -> Iterator[list[str]]:
+    for entry, task in itertools.product(entries, tasks_of(entries)):
+        for label, model in (("base", "base"), ("final", "final"), ("teacher", f"teacher-{task}")):
+            if shares := spelling.miss_shares(entry, model, task):
+                yield [f"{entry.key}, {task}, {label}", *(f"{share:.1%}" for share in shares)]
+
+
+def _spelling(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    yield Text(
+        "The strict score counts 185.0 for 185 as wrong, and the score by value does not. What a difference loses when "
+        "it is taken by value is spelling. The rest includes finishing in time and giving an answer at all."
+    )
+    rows = [
+        [
+            f"{gap.a} \u2212 {gap.b}, {gap.task}",
+            *(shown(each, "{:+z.3f}") for each in (gap.difference, gap.spelling, gap.by_value.difference)),
+            _interval(gap.by_value.ci95),
+        ]
+        for gap in report.paired
+        if gap.by_value
+    ]
+    if rows:
+        yield Table(["Pair", "Difference", "Spelling", "Not spelling", "Its 95% interval"], rows)
+    if len(rows) < len(report.paired) or not rows:
+        yield Text(
+            "A difference is split only where both benchmarks have scores by value, or their responses.", "small"
+        )
+    if misses := list(_misses(entries)):
+        yield Table(["Share of responses", "Cut off", "No answer", "Right, spelt otherwise", "Wrong"], misses)
 
 
 def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
@@ -200,6 +237,7 @@ def sections(report: Report, entries: Sequence[Entry]) -> list[Section]:
         "Verdict": _verdict,
         "Quality against cost": _quality,
         "Paired intervals": _paired,
+        "Learning or spelling": _spelling,
         "Spread over seeds": _seeds,
         "Parity": _parity,
         "Time and money": _time_and_money,

@@ -6,6 +6,7 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.summaries import average
 from opd.tools.analysis.report_schema import Report
 from opd.tools.analysis.schema import CaseStudy, Scores, also_as_dicts
+from opd.tools.analysis.scores import scores_by_value
 from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import formatting
 from opd.tools.report.terminal import console, say, table
@@ -14,8 +15,13 @@ from opd.tools.report.terminal import console, say, table
 def print_benchmarks(benchmarks: Scores) -> None:
     tasks = {task: average(scores)[0] for each in benchmarks.values() for task, scores in each.items()}
     if tasks:
-        rows = [[model, *(formatting.score(each.get(task)) for task in tasks)] for model, each in benchmarks.items()]
-        console.print(table([f"{next(iter(tasks.values()))} [95% interval]", *tasks], rows))
+        valued, columns = scores_by_value(benchmarks), {}
+        for task in tasks:
+            columns[task] = [formatting.score(each.get(task)) for each in benchmarks.values()]
+            if any(cells := [formatting.score(each.get(task)) for each in valued.values()]):
+                columns[f"{task}, by value"] = cells
+        rows = zip(benchmarks, *columns.values(), strict=True)
+        console.print(table([f"{next(iter(tasks.values()))} [95% interval]", *columns], rows))
 
 
 def _print_spending(study: CaseStudy) -> None:

@@ -4,7 +4,7 @@ from opd.shared.engines.launch import torch_env
 from opd.shared.plan import Plan, Process, python_module
 from opd.shared.runtime.local import launched
 from opd.shared.tasks.store import sources, splits_of
-from opd.tools.campaign.assets import check_prompts, check_teachers, lacks_assets
+from opd.tools.campaign.assets import check_prompts, check_teachers, lacks_assets, template_warnings
 from opd.tools.campaign.stages.stage import Campaign, Stage
 from opd.tools.report.terminal import progress
 
@@ -38,4 +38,4 @@ def assets(campaign: Campaign) -> None:
     check_prompts(campaign.run, campaign.spec)
 
 
-STAGE = Stage("assets", assets, has_work=lambda spec, run: lacks_assets(run, spec))
+STAGE = Stage("assets", assets, has_work=lambda spec, run: lacks_assets(run, spec), remarks=template_warnings)

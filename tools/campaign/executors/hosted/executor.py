@@ -23,6 +23,7 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
+from opd.tools.campaign.checks import chat_template
 from opd.tools.campaign.executors.hosted.control import cancel_hosted, release_leftovers, spent_usd, stopping_gently
 from opd.tools.campaign.executors.hosted.preview import planned, show_deviations, show_estimate, show_hosted_plan
 from opd.tools.campaign.executors.hosted.stages import Stages
@@ -39,7 +40,10 @@ def _prompts(campaign: Campaign) -> Prompts:
     if recipe.is_miniature:
         fetching.assets(campaign)
         return Prompts(recipe, load_tokenizer(campaign.models["base"]))
-    return Prompts(recipe, tokenizer_of(recipe.student))
+    tokenizer = tokenizer_of(recipe.student)
+    if warnings := chat_template.warnings(recipe, tokenizer, campaign.run.data):
+        say(warnings)
+    return Prompts(recipe, tokenizer)
 
 
 def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float) -> None:
