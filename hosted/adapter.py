@@ -54,6 +54,7 @@ def _map_recipe(ledger: Ledger) -> None:
 
 
 class HostedAdapter(Adapter):
+    trains_lora = True
     sdk_module: str
 
     @abstractmethod

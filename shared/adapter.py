@@ -36,6 +36,8 @@ class Launch:
 
 class Adapter(ABC):
     runs_on_cpu = False
+    trains_lora = False
+    """Whether it follows `hosted.lora_rank`. A recipe that gives a rank is refused by any other."""
     local_ports: int = BLOCK - 1
     """How many ports in a row a launch on one machine gets, up to 1,023."""
     local_recipe: str | None = None

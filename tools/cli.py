@@ -8,9 +8,10 @@ import typer
 
 from opd import __version__
 from opd.shared.errors import OpdError, RunFailed
-from opd.tools.commands import analyse, benchmark, data, hosted, run, watch
+from opd.tools.commands import analyse, benchmark, data, hosted, options, run, watch
 
 app = typer.Typer(
+    cls=options.Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -26,6 +27,8 @@ app.command("benchmark")(benchmark.benchmark)
 analyse.register(app)
 hosted.register(app)
 app.command("data")(data.data)
+for command in app.registered_commands:
+    command.cls = options.Command
 
 
 def _print_version(asked: bool) -> None:

@@ -82,7 +82,7 @@ def _options(request: Request, site: Slurm) -> dict[str, object]:
     if request.gpus:
         options |= {key.replace("_", "-"): value for key, value in site.options.items()}
     if request.exclude:
-        options["exclude"] = ",".join(filter(None, [str(options.get("exclude", "")), *request.exclude]))
+        options["exclude"] = ",".join(filter(None, [str(options.get("exclude") or ""), *request.exclude]))
     return options
 
 
@@ -94,10 +94,13 @@ def batch_script(request: Request, site: Slurm, folder: Path) -> str:
     options = _options(request, site)
     return render(
         "job.sbatch.j2",
-        options=options,
+        options={name: value for name, value in options.items() if not isinstance(value, bool)},
+        switches=[name for name, value in options.items() if value is True],
         folder=folder,
         log=log_of(folder, "%j"),
-        srun_cpus=f" --cpus-per-task={options['cpus-per-task']}" if "cpus-per-task" in options else "",  # not inherited
+        srun_cpus=f" --cpus-per-task={options['cpus-per-task']}"
+        if options.get("cpus-per-task")
+        else "",  # not inherited
         command=shlex.join([sys.executable, "-P", "-u", "-m", "submitit.core._submit", str(folder)]),
     )
 

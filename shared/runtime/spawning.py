@@ -83,6 +83,7 @@ class Spawner:
             process=process,
             env=self._variables(process, visible_gpus),
             environment=self.site.runtime(process.runtime).environment,
+            levels=[self.site, self.site.runtime(process.runtime)],
             folder=self.folder,
             first_lines=self._container(process).first_lines(process, self.place),
         )

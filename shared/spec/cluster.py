@@ -3,19 +3,22 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from opd.shared.spec.fields import (
     Count,
     Duration,
     Environment,
+    Extensions,
     FreeForm,
     KeyProblem,
     LocalPath,
     Strict,
     local_path,
+    sane,
     without_secrets,
 )
+from opd.shared.spec.yaml_text import Text, inferred
 
 
 def _one_word(value: str) -> str:
@@ -26,6 +29,28 @@ def _one_word(value: str) -> str:
 
 Word = Annotated[str, AfterValidator(_one_word)]
 _OURS = {"nodes", "ntasks", "ntasks-per-node", "time", "dependency", "output", "error", "array", "wrap", "job-name"}
+_NO_JOB_NUMBER = {"help", "parsable", "quiet", "test-only", "usage", "version", "wait"}
+_SWITCHES = {
+    *("contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "no-kill", "no-requeue", "overcommit"),
+    *("oversubscribe", "reboot", "requeue", "spread-job", "stepmgr", "use-min-nodes", "verbose"),
+}
+_ANSWERS = {"true": True, "yes": True, "on": True, "": True, "false": False, "no": False, "off": False}
+
+
+def _option(name: str, value: object) -> object:
+    """`yes` is a switch's `true`, but the value of an option such as `kill-on-invalid-dep`."""
+    spelt = name.replace("_", "-")
+    if spelt in _NO_JOB_NUMBER and isinstance(name, Text):
+        raise KeyProblem(name, "with this, sbatch would not answer with the job's number. Remove it")
+    if spelt in _SWITCHES and not isinstance(value, list | dict):
+        return _ANSWERS.get("" if value is None else str(value).lower(), value)
+    if not isinstance(value, str | bool):
+        raise KeyProblem(name, "give one value, or `true` for an option that takes none")
+    return switch if isinstance(switch := inferred(value), bool) else value
+
+
+def _word_or_switch(value: str | bool) -> str | bool:
+    return value if isinstance(value, bool) else _one_word(value)
 
 
 class Slurm(Strict):
@@ -36,14 +61,21 @@ class Slurm(Strict):
     qos: Word | None = None
     gres: Word = "gpu"
     """What precedes the count in `--gres`, such as `gpu:h100`."""
-    options: dict[Word, Word] = Field(default_factory=dict)
-    """Further sbatch options for the jobs with GPUs, without their dashes."""
-    cpus_per_gpu: Count = 8
-    memory_gb_per_gpu: Count = 100
+    options: dict[Word, Annotated[str | bool, AfterValidator(_word_or_switch)]] = Field(default_factory=dict)
+    """Further sbatch options for the jobs with GPUs, without their dashes. True is one without a value."""
+    cpus_per_gpu: Annotated[Count, sane(1024)] = 8
+    memory_gb_per_gpu: Annotated[Count, sane(10_000)] = 100
     """These two size the jobs that take part of a node. Training takes whole nodes."""
     stage_time_limit: Duration = 2 * 3600
     """For every stage but training."""
     max_resumes: Annotated[int, Field(ge=0, le=100)] = 2
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _with_switches(cls, options: Any) -> Any:
+        if not isinstance(options, dict):
+            return options or {}
+        return {name: _option(name, value) for name, value in options.items()}
 
     @model_validator(mode="after")
     def _options_are_free(self) -> Self:
@@ -57,7 +89,8 @@ class Smoke(Strict):
     """What `--smoke` puts in place of a cluster run's limits."""
 
     time_limit: Duration | None = None
-    """For each job with GPUs. When not given, `startup_timeout` and a quarter of an hour, within the usual limits."""
+    """For each job with GPUs. When not given, the job gets `startup_timeout` for each model that it loads in turn,
+    and a quarter of an hour, within its usual limit."""
     max_resumes: Annotated[int, Field(ge=0, le=100)] = 0
 
 
@@ -95,6 +128,8 @@ class Runtime(Strict):
     mounts: tuple[LocalPath, ...] = ()
     """Further host folders for the container. The run, the models and the scratch folder are always mounted."""
     env: Environment = Field(default_factory=dict)
+    env_prepend: Extensions = Field(default_factory=dict)
+    env_append: Extensions = Field(default_factory=dict)
     settings: Annotated[FreeForm, AfterValidator(without_secrets)] = Field(default_factory=dict)
     """Raw settings of the framework or engine, passed on as they are."""
 

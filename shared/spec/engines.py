@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from opd.shared.spec.fields import Count, Duration, Fraction, Strict
+from opd.shared.spec.fields import Duration, Fraction, Gpus, Strict
 
 
 class BenchmarkEngines(Strict):
     engine: Literal["auto", "builtin", "vllm", "sglang"] = "auto"
-    gpus: Count | None = None
+    gpus: Gpus | None = None
     """What a benchmark job asks for. A whole node when not given."""
-    tensor_parallel: Count | None = None
+    tensor_parallel: Gpus | None = None
     """GPUs per engine. That of the layout's policy engines when not given."""
     memory_fraction: Fraction = 0.85
     in_flight: Annotated[int, Field(ge=1, le=4096)] | None = None

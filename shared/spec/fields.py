@@ -5,7 +5,17 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from opd.shared.errors import nearest, same_name
 from opd.shared.spec.yaml_text import Text, inferred
@@ -95,22 +105,55 @@ def without_secrets(settings: dict[str, object], within: tuple[str, ...] = ()) -
     return settings
 
 
-def _plain_variables(env: dict[str, str]) -> dict[str, str]:
+def _plain_variables(env: dict[str, object]) -> dict[str, object]:
     for name, value in env.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in str(value):
             raise KeyProblem(name, "this cannot be an environment variable")
         if _SECRET.search(name):
             raise KeyProblem(name, _NO_SECRETS)
     return env
 
 
+def _folders(value: Any) -> Any:
+    """One, a list, or several with colons between them."""
+    if isinstance(value, Text):
+        value = [value.part(each) for each in value.split(":")]
+    for folder in value if isinstance(value, list) else ():
+        if "$" in str(folder) or ":" in str(folder):
+            raise ValueError("list only the folders to add, without `$` or `:`. The variable's own value is kept")
+    return value
+
+
+def sane(most: float, least: float = 0) -> WrapValidator:
+    """Bounds against a slip of the hand. They hold for what a person wrote, so that a stored run always opens."""
+
+    def check(given: object, convert: ValidatorFunctionWrapHandler) -> object:
+        number = convert(given)
+        if isinstance(given, Text) and not least <= number <= most:
+            bound = f"at most {most:,}" if number > most else f"at least {least:,}"
+            raise ValueError(f"should be {bound}, but is {given}")
+        return number
+
+    return WrapValidator(check)
+
+
 Environment = Annotated[dict[str, str], AfterValidator(_plain_variables)]
 Duration = Annotated[int, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(clock)]
 LocalPath = Annotated[Path, BeforeValidator(local_path)]
+Extensions = Annotated[
+    dict[str, Annotated[tuple[LocalPath, ...], BeforeValidator(_folders)]], AfterValidator(_plain_variables)
+]
+"""By variable: folders to add to the value that a process finds, on the host or in its container."""
 Name = Annotated[str, BeforeValidator(_name)]
 """Safe inside a file name and a metric label."""
 FreeForm = Annotated[dict[str, Any], BeforeValidator(lambda value: inferred({} if value is None else value))]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Whole = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[float, Field(gt=0)]
-Fraction = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, Field(gt=0, le=1), sane(1, least=0.001)]
+Gpus = Annotated[Count, sane(4096)]
+Tokens = Annotated[Count, sane(2**24)]
+Rate = Annotated[Positive, sane(1)]
+"""Of Adam, whose steps are about this size."""
+Usd = Annotated[float, Field(ge=0), sane(10**6)]
+"""A price."""

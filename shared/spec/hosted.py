@@ -8,30 +8,44 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from opd.shared.errors import nearest, same_name
-from opd.shared.spec.fields import Count, Duration, KeyProblem, LocalPath, Name, Positive, Strict, Whole
+from opd.shared.spec.fields import (
+    Count,
+    Duration,
+    Gpus,
+    KeyProblem,
+    LocalPath,
+    Name,
+    Positive,
+    Rate,
+    Strict,
+    Tokens,
+    Usd,
+    Whole,
+    sane,
+)
 
 SERVICES = ("tinker", "fireworks")
 
-Usd = Annotated[float, Field(ge=0)]
+_Many = Annotated[Count, sane(10**6)]
 Label = Annotated[str, Field(min_length=1)]
 
 
 class Sft(Strict):
     traces: LocalPath
-    epochs: Count = 1
-    batch: Count = 128
-    lr: Positive = 5e-4
+    epochs: Annotated[Count, sane(1000)] = 1
+    batch: _Many = 128
+    lr: Rate = 5e-4
     """It falls in a line to 0."""
 
 
 class Rl(Strict):
     target: Annotated[float, Field(ge=0, le=1)] = 0.7
     """The mean score of the last `window` batches at which training ends."""
-    window: Count = 3
-    max_updates: Count = 200
-    batch_prompts: Count = 32
+    window: _Many = 3
+    max_updates: _Many = 200
+    batch_prompts: _Many = 32
     samples_per_prompt: Annotated[int, Field(ge=2, le=1024)] = 8
-    lr: Positive = 1e-5
+    lr: Rate = 1e-5
 
     @model_validator(mode="after")
     def _can_finish(self) -> Self:
@@ -60,10 +74,10 @@ class HostedRecipe(Strict):
     models: dict[str, Label] = Field(default_factory=dict)
     """What each service calls the student, where `config/prices.yaml` does not say."""
     teachers: dict[Name, HostedTeacher] = Field(default_factory=dict)
-    max_teacher_noise: Positive = 0.1
+    max_teacher_noise: Annotated[Positive, sane(10**6)] = 0.1
     """In nats per token, between two scorings of one response."""
-    expected_prompt_tokens: Whole = 200
-    expected_response_tokens: Count = 8000
+    expected_prompt_tokens: Annotated[Whole, sane(2**24)] = 200
+    expected_response_tokens: Tokens = 8000
 
     @field_validator("models", mode="before")
     @classmethod
@@ -87,10 +101,10 @@ class HostedRecipe(Strict):
 class Dedicated(Strict):
     training_shape: Label
     gpu: Label = "B200"
-    trainer_gpus: Count = 4
-    replicas: Count = 1
-    gpus_per_replica: Count = 2
-    expected_tokens_per_s: Positive = 7000
+    trainer_gpus: Gpus = 4
+    replicas: Gpus = 1
+    gpus_per_replica: Gpus = 2
+    expected_tokens_per_s: Annotated[Positive, sane(10**8, least=1)] = 7000
     """Sampled tokens per second of the whole run, for the estimate alone."""
 
     @property

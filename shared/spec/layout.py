@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from opd.shared.errors import BadInput
-from opd.shared.spec.fields import Count, Fraction, KeyProblem, Strict
+from opd.shared.spec.fields import Count, Fraction, Gpus, KeyProblem, Strict, Tokens, sane
 from opd.shared.spec.hosted import HostedLayout
 from opd.shared.spec.recipe import Recipe
 
@@ -24,17 +24,17 @@ class Node(Strict):
 
 
 class Trainer(Strict):
-    tensor_parallel: Count = 1
+    tensor_parallel: Gpus = 1
     sequence_parallel: bool = False
-    expert_parallel: Count = 1
-    context_parallel: Count = 1
-    tokens_per_gpu: Count = 32_768
+    expert_parallel: Gpus = 1
+    context_parallel: Gpus = 1
+    tokens_per_gpu: Tokens = 32_768
     cpu_optimizer: bool = False
 
 
 class Engine(Strict):
-    tensor_parallel: Count = 1
-    replicas: Count = 1
+    tensor_parallel: Gpus = 1
+    replicas: Gpus = 1
     """Copies within one entry of `nodes`, as when a teacher is given a whole node."""
     memory_fraction: Fraction = 0.8
 
@@ -84,7 +84,7 @@ class Layout(Strict):
     trainer: Trainer = Trainer()
     policy: Engine = Engine()
     teacher: Engine = Engine(memory_fraction=0.5)
-    in_flight: Count = 256
+    in_flight: Annotated[Count, sane(10**6)] = 256
     hosted: HostedLayout | None = None
     """Set for the layouts of a hosted service, which have no nodes."""
 

@@ -38,8 +38,8 @@ def _find(kind: str, given: str, asking: Path | None = None) -> Path:
     if not given.strip() or "\0" in given:
         raise BadInput(f"{where}Give a {kind} by name or path. {nearest('', names)}")
     path = Path(local_path(given))
-    for candidate in (path, Path(f"{path}.yaml"), Path(f"{path}.yml")):
-        if candidate != asking and os.path.exists(candidate) and not candidate.is_dir():  # noqa: PTH110 (never raises)
+    for candidate in sorted((path, Path(f"{path}.yaml"), Path(f"{path}.yml")), key=lambda each: each == asking):
+        if os.path.exists(candidate) and not candidate.is_dir():  # noqa: PTH110 (never raises)
             return candidate
     if "/" in given or path.suffix in (".yaml", ".yml"):
         raise BadInput(f"{where}There is no {kind} file {path}. Built-in {kind}s: {', '.join(names)}.")
@@ -63,7 +63,8 @@ def _merged(base: Any, over: Any, key: str = "", inheriting: bool = True) -> Any
 def _layers(kind: str, path: Path, children: tuple[Path, ...] = ()) -> list[dict[str, object]]:
     """What the file and those that it extends say, the furthest parent first."""
     if path.resolve() in children:
-        raise BadInput(f"{path}: extends itself, through {' -> '.join(child.name for child in children)}.")
+        circle = " -> ".join(each.name for each in (*children, path))
+        raise BadInput(f"{path}: extends itself: {circle}. Name another {kind} in `extends`, or remove that line.")
     if len(children) > MAX_PARENTS:
         raise BadInput(f"{path}: a chain of `extends` is limited to {MAX_PARENTS} parents.")
     own = {"name": path.stem} | yaml_text.read_mapping(path)
@@ -102,6 +103,10 @@ def _override(setting: str) -> tuple[str, dict[str, object]]:
     return kind, value
 
 
+def _brief(text: str) -> str:
+    return text if len(text) <= 600 else f"{text[:200]} ... {text[-200:]}"
+
+
 def _explain(error: ErrorDetails, given: Mapping[str, object], label: str) -> str:
     cause = error.get("ctx", {}).get("error")
     path = [*(part for part in error["loc"] if part != "[key]"), *(cause.path if isinstance(cause, KeyProblem) else ())]
@@ -121,7 +126,8 @@ def _explain(error: ErrorDetails, given: Mapping[str, object], label: str) -> st
         wanted = "should be a section of `key: value` lines" if error["type"] in ("model_type", "dict_type") else None
         wanted = wanted or error["msg"].removeprefix("Input ").split(", unable to")[0]
         message = f"{wanted}, but is {'empty' if error['input'] is None else repr(error['input'])[:80]}"
-    return f"{where}: {'.'.join(map(str, path))}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+    key, message = _brief(".".join(map(str, path))), _brief(message)
+    return f"{where}: {key}: {message}{'' if message.endswith(('.', '?')) else '.'}"
 
 
 def validated(model: type[Model], given: Mapping[str, object], label: object) -> Model:

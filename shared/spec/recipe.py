@@ -8,7 +8,20 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from opd.shared.errors import nearest
-from opd.shared.spec.fields import Count, Fraction, FreeForm, KeyProblem, Name, Positive, Strict, Whole, local_path
+from opd.shared.spec.fields import (
+    Count,
+    Fraction,
+    FreeForm,
+    KeyProblem,
+    Name,
+    Positive,
+    Rate,
+    Strict,
+    Tokens,
+    Whole,
+    local_path,
+    sane,
+)
 from opd.shared.spec.hosted import HostedRecipe
 from opd.shared.spec.yaml_text import Text
 
@@ -34,7 +47,7 @@ ModelSource = Annotated[str, BeforeValidator(model_source)]
 class Student(Strict):
     model: ModelSource
     revision: str | None = None
-    active_parameters: Positive | None = None
+    active_parameters: Annotated[Positive, sane(10**13, least=1000)] | None = None
 
 
 class Teacher(Strict):
@@ -76,7 +89,7 @@ class Task(Strict):
     options: FreeForm = Field(default_factory=dict)
     answer_pattern: str | None = None
     """Keep only the problems whose whole answer matches this regular expression."""
-    draws: Count | None = None
+    draws: Annotated[Count, sane(10**7)] | None = None
     """How many problems `data.split: by_content` draws; `data.train_size` when not given."""
     train: bool = True
     teacher: Teacher | None = None
@@ -107,23 +120,23 @@ class Data(Strict):
 class Optimizer(Strict):
     """Adam with decoupled weight decay, on a token-mean loss, without dropout."""
 
-    lr: Positive = 1e-6
+    lr: Rate = 1e-6
     schedule: Literal["constant", "hold_then_decay"] = "constant"
-    warmup_updates: Whole = 0
+    warmup_updates: Annotated[Whole, sane(10**6)] = 0
     betas: tuple[Beta, Beta] = (0.9, 0.999)
-    eps: Positive = 1e-8
-    weight_decay: Annotated[float, Field(ge=0)] = 0.0
-    clip_grad_norm: Positive = 1.0
+    eps: Annotated[Positive, sane(1)] = 1e-8
+    weight_decay: Annotated[float, Field(ge=0), sane(100)] = 0.0
+    clip_grad_norm: Annotated[Positive, sane(10**12)] = 1.0
     master_weights: Literal["fp32"] = "fp32"
 
 
 class Sampling(Strict):
     thinking: bool = True
-    temperature: Positive = 1.0
+    temperature: Annotated[Positive, sane(100)] = 1.0
     top_p: Fraction = 1.0
-    top_k: Count | None = None
-    context_tokens: Count = 32_768
-    response_tokens: Count = 30_720
+    top_k: Tokens | None = None
+    context_tokens: Tokens = 32_768
+    response_tokens: Tokens = 30_720
 
     @model_validator(mode="after")
     def _room_for_a_prompt(self) -> Self:
@@ -153,8 +166,8 @@ class Recipe(Strict):
     updates: Annotated[int, Field(ge=1, le=1_000_000)] = 20
     batch_prompts: Annotated[int, Field(ge=1, le=65_536)] = 128
     samples_per_prompt: Annotated[int, Field(ge=1, le=1024)] = 1
-    max_policy_lag: Whole = 1
-    checkpoint_every: Count = 10
+    max_policy_lag: Annotated[Whole, sane(1000)] = 1
+    checkpoint_every: Annotated[Count, sane(10**8)] = 10
     optimizer: Optimizer = Optimizer()
     sampling: Sampling = Sampling()
     benchmark: Benchmark = Benchmark()

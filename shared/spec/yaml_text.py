@@ -16,11 +16,11 @@ from opd.shared.files import read_text
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
-MAX_VALUES = 5_000  # with aliases expanded
+MAX_VALUES, MAX_CHARACTERS = 5_000, 1_000_000  # with aliases expanded
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _INT = re.compile(r"[-+]?\d{1,18}(_\d{3})*")
-_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+_FLOAT = re.compile(r"[-+]?(\d{1,99}(_\d{1,99}){0,9}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ class Text(str):
         text = cls(value)
         text.where, text.folder, text.quoted = origin.at(line), origin.folder, quoted
         return text
+
+    def part(self, value: str) -> Self:
+        """A piece of this text, from the same place."""
+        return self.written(value, Origin(self.where, self.folder, numbered=False))
 
 
 def inferred(value: Any) -> Any:
@@ -70,8 +74,8 @@ class _Reader:
     def __init__(self, text: str, origin: Origin) -> None:
         self.events = yaml.parse(text, Loader=yaml.SafeLoader)
         self.origin = origin
-        self.anchors: dict[str, tuple[Any, int, int]] = {}
-        self.values = 0
+        self.anchors: dict[str, tuple[Any, int, int, int]] = {}
+        self.values = self.characters = 0
         self.deepest = 0
 
     def error(self, event: Any, message: str) -> BadInput:
@@ -86,25 +90,29 @@ class _Reader:
                 found = value
         return found
 
-    def count(self, event: Any, values: int, depth: int) -> None:
+    def count(self, event: Any, values: int, characters: int, depth: int) -> None:
         self.values += values
+        self.characters += characters
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
             raise self.error(event, f"nested deeper than the limit of {MAX_DEPTH} levels.")
         if self.values > MAX_VALUES:
             raise self.error(event, f"more than the limit of {MAX_VALUES:,} values.")
+        if self.characters > MAX_CHARACTERS:
+            raise self.error(event, f"its aliases expand to more than the limit of {MAX_CHARACTERS:,} characters.")
 
     def node(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self.error(event, f"*{event.anchor} refers to no finished anchor above it.")
-            value, size, height = self.anchors[str(event.anchor)]
-            self.count(event, size, depth + height)
+            value, size, characters, height = self.anchors[str(event.anchor)]
+            self.count(event, size, characters, depth + height)
             return value
         if event.tag is not None:
             raise self.error(event, f"YAML tags ({event.tag}) are not supported. Remove it, or quote the value.")
         values_before, deepest_before, self.deepest = self.values, self.deepest, 0
-        self.count(event, 1, depth)
+        characters_before = self.characters
+        self.count(event, 1, len(getattr(event, "value", "")), depth)
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style)
             text = Text.written(event.value, self.origin, event.start_mark.line, quoted)  # type: ignore[union-attr]
@@ -116,7 +124,8 @@ class _Reader:
         else:
             value = self.mapping(depth)
         if event.anchor:
-            self.anchors[event.anchor] = (value, self.values - values_before, self.deepest - depth)
+            sizes = self.values - values_before, self.characters - characters_before
+            self.anchors[event.anchor] = (value, *sizes, self.deepest - depth)
         self.deepest = max(self.deepest, deepest_before)
         return value
 

@@ -43,7 +43,14 @@ def resolve(
             f"Copy {(CONFIG / 'sites' / 'example.yaml').resolve()} and edit it. "
             "Then pass --site FILE, set OPD_SITE, or save it as config/site.yaml."
         )
-    spec = adapter_for(spec.framework).with_defaults(spec)
+    adapter = adapter_for(spec.framework)
+    if "lora_rank" in spec.recipe.hosted.model_fields_set and not adapter.trains_lora:
+        raise BadInput(
+            f"{recipe or spec.recipe.name}: hosted.lora_rank: this recipe trains a LoRA, but {spec.framework} would "
+            f"train all the weights, at the LoRA's rate of {spec.recipe.optimizer.lr:g}.\n"
+            "Run it on tinker or fireworks, or use a recipe such as mopd. If you mean that, add --set hosted=null."
+        )
+    spec = adapter.with_defaults(spec)
     for name in layout_frameworks(layout, settings):
         try:
             load_layout(layout, settings, canonical_name(name))
@@ -78,6 +85,8 @@ def resolve_all(
     specs = [
         resolve(name, layout, recipe, site, settings, needs_site) for name in dict.fromkeys(map(canonical_name, given))
     ]
+    for warning in specs[0].site.warnings():
+        say(f"Warning: {warning}")
     return [as_smoke(spec) if smoke else spec for spec in specs]
 
 
