@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from opd.shared.files import write_bytes
 from opd.shared.runtime import diagnosis
 from opd.shared.runtime.attempts import Outcome, Start, new_attempt
+from opd.shared.runtime.diagnosis import chunks
 from support.commands import SAMPLES, needs_samples
 
 # Model-written and model-labelled, from the programs' usual wordings.
@@ -48,6 +51,15 @@ WORDINGS = {
     ],
 }
 CASES = [(cause, line) for cause, lines in WORDINGS.items() for line in lines]
+_PARTS = re.split(r"^#### (.*)\n", Path(__file__).with_name("diagnosis_logs.txt").read_text("utf-8"), flags=re.M)
+LOGS = dict(zip(_PARTS[1::2], _PARTS[2::2], strict=True))
+FAULTS = [line for cause, line in CASES if cause not in ("none", "time_limit", "preempted")]
+UPDATES = [
+    "(TaskRunner pid=3) step:7 - actor/pg_loss:0.01 - actor/grad_norm:0.4",
+    "[2026-01-01 10:00:00] model.py:649 - step 7: {'train/loss': 0.03, 'train/grad_norm': 0.2}",
+    "10:00:00 SUCCESS Step 7 | 51s | Loss 0.03 | Grad. Norm 0.4",
+    "  • Total step time: 66.55s",
+]
 
 
 def cause_of(tmp_path, content):
@@ -64,6 +76,43 @@ def test_the_sample_failures(call):
     }
     assert {name: each["cause"] for name, each in found.items()} == expected
     assert all(each["advice"] and bool(each["evidence"]) == (each["cause"] != "none") for each in found.values())
+
+
+@needs_samples
+def test_the_field_failures():
+    folder = SAMPLES / "field-failures"
+    expected = {name: each["cause"] for name, each in json.loads((folder / "expected.json").read_text()).items()}
+    assert {name: diagnosis.diagnose_logs([folder / name]).cause for name in expected} == expected
+
+
+@needs_samples
+def test_the_logs_of_healthy_trainers_and_servers():
+    logs = [log for each in ("logs/*.log", "field-logs/*.log", "engines/*_server.log") for log in SAMPLES.glob(each)]
+    assert {diagnosis.diagnose_logs([log]).cause for log in logs} == {"none"}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_whole_logs(tmp_path, name):
+    assert cause_of(tmp_path, LOGS[name]).cause == name.partition(":")[0]
+
+
+@pytest.mark.parametrize(
+    "prefix", ["12: ", "\x1b[36m(Runner pid=7, ip=192.0.2.1)\x1b[0m ", "[36m(Runner pid=7)[0m ", " 3: [rank3]: "]
+)
+def test_a_prefix_changes_nothing(tmp_path, prefix):
+    found = {name: cause_of(tmp_path, re.sub(r"(?m)^(?=.)", prefix, log)).cause for name, log in LOGS.items()}
+    assert found == {name: name.partition(":")[0] for name in LOGS}
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_line_that_training_outlives_is_no_cause(tmp_path, update):
+    assert {cause_of(tmp_path, f"{fault}\n{update}\n").cause for fault in FAULTS} == {"none"}
+    assert "none" not in {cause_of(tmp_path, f"{update}\n{fault}\n").cause for fault in FAULTS}
+
+
+@pytest.mark.parametrize("end", ["SUCCESS RL trainer finished!", "Job 'a' succeeded", "run: finished, exit status 0"])
+def test_a_line_after_a_clean_end_is_no_cause(tmp_path, end):
+    assert {cause_of(tmp_path, f"{UPDATES[0]}\n{end}\n{fault}\n").cause for fault in FAULTS} == {"none"}
 
 
 @pytest.mark.parametrize(("cause", "line"), CASES)
@@ -102,6 +151,54 @@ def test_a_cause_that_was_inferred_from_silence_yields_to_a_root_cause(tmp_path,
     assert diagnosis.diagnose_attempt(attempt).cause == cause
 
 
+SPENT = "The run has cost $9.00, which all but reaches the site's max_usd. Raise it to go on."
+
+
+@pytest.mark.parametrize(
+    ("outcome", "logged", "cause"),
+    [
+        ({"process": "trainer", "exit_status": -9}, "", "killed"),
+        ({"process": "trainer", "exit_status": 137}, WORDINGS["nccl_timeout"][0], "killed"),
+        ({"process": "trainer", "exit_status": -9}, WORDINGS["host_oom"][0], "host_oom"),
+        ({"process": "trainer", "exit_status": -6}, "CUDA error: an illegal memory access", "cuda_error"),
+        ({"process": "trainer", "exit_status": 1}, "Training finished!\nOSError: Disk quota exceeded", "disk_full"),
+        ({"process": "trainer", "exit_status": 1}, "Training finished!", "unknown"),
+        (
+            {"process": "trainer", "reason": "A fatal error: weight sync failed"},
+            "",
+            "weight_sync_mismatch",
+        ),
+        ({"by_watchdog": True, "reason": "The gradient of update 1 is not finite."}, "KeyError: 1", "diverged"),
+        ({"by_watchdog": True, "reason": SPENT}, WORDINGS["gpu_oom"][0], "budget"),
+        ({"status": "stopped", "reason": "Stopped before passing the budget of $5.00"}, "", "budget"),
+        ({"status": "stopped", "reason": "Told to stop."}, WORDINGS["gpu_oom"][0], "none"),
+        ({"cause": "of_a_later_version"}, "", "unknown"),
+    ],
+)
+def test_an_outcome_that_names_no_cause(tmp_path, outcome, logged, cause):
+    attempt = new_attempt(tmp_path, Start(stage="train"))
+    attempt.write_outcome(Outcome(**{"status": "failed"} | outcome))
+    write_bytes(attempt.log("trainer"), logged.encode())
+    assert diagnosis.diagnose_attempt(attempt).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("reason", "logged", "cause"),
+    [
+        ("The report job failed.", "OSError: [Errno 28] No space left on device", "disk_full"),
+        ("Cannot write report.html: No space left on device.", "KeyError: 1", "disk_full"),
+        ("The train job failed.", "srun: error: n1: task 0: Killed", "killed"),
+        ("Too little is left of max_usd for the train job to save anything.", None, "budget"),
+        ("The train job failed.", "Job 'a' succeeded", "unknown"),
+    ],
+)
+def test_a_known_failure_is_never_none(tmp_path, reason, logged, cause):
+    if logged:
+        (tmp_path / "job.log").write_text(logged)
+    found = diagnosis.diagnose_failure(reason, [tmp_path / "job.log"])
+    assert (found.cause, found.evidence[-1]) == (cause, reason)
+
+
 @pytest.mark.parametrize(
     "save",
     [
@@ -117,10 +214,23 @@ def test_logs_as_they_are_saved(tmp_path, save):
     assert found.evidence == ["some.log:2: OSError: [Errno 28] No space left on device"]
 
 
+def test_the_evidence_of_a_long_line_holds_the_deciding_words(tmp_path):
+    found = cause_of(tmp_path, "step:2 - " + "timing_s/gen:1.0 - " * 300 + "actor/grad_norm:nan - actor/lr:0.0\n")
+    assert found.cause == "diverged"
+    assert found.evidence[0].startswith("some.log:1: step:2 - ")
+    assert "actor/grad_norm:nan" in found.evidence[0]
+    assert len(found.evidence[0]) < 500
+
+
+def test_a_fault_that_is_repeated_to_the_end_is_shown_where_it_began(tmp_path):
+    found = cause_of(tmp_path, "accept: Too many open files\n" * 3000)
+    assert (found.cause, found.evidence) == ("resource_limit", ["some.log:1: accept: Too many open files"])
+
+
 @given(st.integers(0, 60), st.integers(1, 300))
 def test_the_size_of_a_chunk_changes_nothing(tmp_path_factory, lines, chunk):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(diagnosis, "_CHUNK", chunk)
+        patch.setattr(chunks, "_CHUNK", chunk)
         found = cause_of(tmp_path_factory.getbasetemp(), "all is well\n" * lines + "Disk quota exceeded")
     assert found.evidence == [f"some.log:{lines + 1}: Disk quota exceeded"]
 
