@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opd.shared.runtime.attempts import Attempt, Outcome
+from opd.shared.runtime.diagnosis.findings import Finding, strongest
 from opd.shared.runtime.diagnosis.rules import KINDS, rules
-from opd.shared.runtime.diagnosis.weighing import Finding, findings_in, strongest
+from opd.shared.runtime.diagnosis.weighing import findings_in
 
 _FAULTS = ("root", "broad")
 _INFERRED_FROM_SILENCE = {"hang": (*_FAULTS, "echo"), "nccl_timeout": _FAULTS, "node_failure": ("root",)}

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from opd.shared.runtime.diagnosis.chunks import chunks_of
-from opd.shared.runtime.diagnosis.rules import KINDS, Frame, Landmark, Symptom, rules
+from opd.shared.runtime.diagnosis.findings import Finding
+from opd.shared.runtime.diagnosis.rules import Frame, Landmark, Symptom, rules
 
 _WEAK = ("hint", "aftermath", "complaint")
-_IN_TURN = ("echo", "crash")  # whichever comes first brought about the other
 _REACH = {"hint": 20, "aftermath": 200, "complaint": 3}
 """Lines that may follow one of these in a log with no firmer sign of failure."""
 _LONGEST_REACH = 2_000
@@ -21,35 +21,11 @@ _PASSING = ("port_in_use", "hub_access", "rendezvous_timeout", "stale_file_handl
 _UPDATES_OF_A_RESTART = 2  # one may still be on its way from a worker when the job ends
 
 
-@dataclass(frozen=True)
-class Finding:
-    cause: str
-    kind: str
-    is_raised: bool
-    evidence: str
-    line: int
-    speaker: str
-    is_dormant: bool = False
-    """A server went on after it, so it counts only if something else fails soon."""
-
-
-def strongest(findings: list[Finding]) -> Finding | None:
-    """Of equally strong findings the first wins, so give them in order."""
-    for kinds in (("root",), ("broad", "doubt")):
-        if found := [each for each in findings if each.kind in kinds and not each.is_dormant]:
-            return found[0]
-    present = {each.kind for each in findings if not each.is_dormant}
-    if "ending" in present and "echo" not in present:
-        return next(each for each in findings if each.kind == "ending")
-    if found := [each for each in findings if each.is_dormant] or [each for each in findings if each.kind in _IN_TURN]:
-        return found[0]
-    return min(findings, key=lambda each: KINDS.index(each.kind), default=None)
-
-
 def _servers_survive(finding: Finding) -> bool:
     """An engine is several processes. It refuses single requests, and logs whole tracebacks of what it does without."""
-    is_logged_traceback = finding.kind in ("doubt", "crash") and " ERROR " in finding.evidence
-    return is_logged_traceback or finding.kind in _WEAK or finding.cause == "context_overflow"
+    is_logged_traceback = finding.kind in ("doubt", "crash", "aftermath") and " ERROR " in finding.evidence
+    is_mere_message = finding.kind in _WEAK and not finding.is_raised
+    return is_logged_traceback or is_mere_message or finding.cause == "context_overflow"
 
 
 def _may_pass(finding: Finding) -> bool:
