@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.plan import Endpoint, Placement, Plan
-from opd.shared.records import Sample, Update
+from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.ports import BLOCK
 from opd.shared.spec.spec import Spec
@@ -90,6 +90,10 @@ class Adapter(ABC):
     def read_logs(self, files: Sequence[Path]) -> list[Update]:
         """The updates in the logs of a run that was started elsewhere, for `opd import`."""
         raise BadInput("This framework's logs cannot be imported. Use `opd import table`.")
+
+    def read_metrics(self, rows: Sequence[Metrics]) -> list[Update]:
+        """The updates in the rows of a tracker's export, which holds any few keys. `_step` is the tracker's counter."""
+        raise BadInput("This framework's metrics cannot be imported. Use `opd import table`.")
 
     def check_installed(self, spec: Spec) -> None:  # noqa: B027 (most frameworks need nothing on this machine)
         """Raise `BadInput` if something that this machine must have for a run is missing."""

@@ -5,6 +5,9 @@ import math
 from pydantic import ConfigDict
 from pydantic.dataclasses import dataclass
 
+Metrics = dict[str, float | None]
+"""Figures under a framework's own keys. None is one that is not finite."""
+
 _CHECKED = ConfigDict(extra="forbid")
 """So that a damaged record is refused where it is read."""
 

@@ -7,12 +7,13 @@ import math
 import os
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from opd.shared.errors import BadInput
 from opd.shared.files import OF_LOGS, as_text
+from opd.shared.records import Metrics
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RAY_PREFIX = re.compile(r"^(?:\([^()]*\bpid=\d+[^()]*\) ?)+")
@@ -20,6 +21,7 @@ _REPEATED = re.compile(r"\s*\[repeated \d+x across cluster\].*")
 _WRAPPED = re.compile(r"[\w.]+\(\[?([^(),\]]*)\]?(?:,[^()]*)?\)")
 _CHUNK = 1 << 20
 _TAIL = 256
+_Row = TypeVar("_Row")
 
 
 def clean(line: str) -> str:
@@ -42,6 +44,45 @@ def whole(value: object) -> int | None:
     """`number`, for a count."""
     found = number(value)
     return None if found is None else round(found)
+
+
+def rounding(text: object) -> float:
+    """How far the true value may lie from one that was printed with a fixed number of decimals."""
+    decimals = re.fullmatch(r"-?\d+\.(\d+)", str(text))
+    return 0.5 * 10.0 ** -len(decimals[1]) if decimals else 0
+
+
+def is_rounded_away(text: object) -> bool:
+    """Printed with a fixed number of decimals, it has fewer than two digits left, as `0.000` and `0.004` have."""
+    return (found := number(text)) is not None and abs(found) < 19 * rounding(text)
+
+
+def by_counter(rows: Sequence[Metrics], own: str, timer: str | None = None) -> dict[int, Metrics]:
+    """A tracker's rows, by the framework's `own` counter or else by the tracker's.
+
+    Give a `timer` of each update where the framework lets the tracker count by itself, several times an update.
+    """
+    counter = own if any(own in row for row in rows) else "_step"
+    found: dict[int, Metrics] = {}
+    for row in rows:
+        if (step := whole(row.get(counter))) is not None:
+            found[step] = found.get(step, {}) | row
+    timed = [step for step, row in found.items() if timer in row]
+    counts_updates = not timer or counter == own or (timed and max(timed) - min(timed) == len(timed) - 1)
+    if not found or not counts_updates:
+        raise BadInput(f"Its rows are not numbered by update. Export it again, with {own} as the chart's x axis.")
+    return found
+
+
+def from_one(rows: Mapping[int, _Row]) -> dict[int, _Row]:
+    """In order, and counted from 1 where a row 0 shows that they were not."""
+    shift = 1 if 0 in rows else 0
+    return {step + shift: rows[step] for step in sorted(rows)}
+
+
+def steady_rate(before: float | None, after: float | None) -> float | None:
+    """Versions differ in whether they log an update's learning rate or the next one's. A steady rate is both."""
+    return after if before == after else None
 
 
 def by_step(paths: Iterable[Path], name: str = r"step_(\d+)") -> dict[int, Path]:

@@ -12,7 +12,7 @@ from opd.frameworks.nemo_rl.places import CONFIG, OUTPUT, ROLES, checkpoints, to
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.files import read_json, read_text
 from opd.shared.plan import Placement, Plan
-from opd.shared.records import Sample, Update
+from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
 
@@ -35,6 +35,9 @@ class NemoRL(Adapter):
 
     def read_logs(self, files: Sequence[Path]) -> list[Update]:
         return reading.updates(files)
+
+    def read_metrics(self, rows: Sequence[Metrics]) -> list[Update]:
+        return reading.exported_updates(rows)
 
     def samples(self, attempt: Path) -> Iterator[Sample]:
         finished = {update.update for update in self.updates(attempt)}

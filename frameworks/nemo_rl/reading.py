@@ -2,23 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import gradient, lines_with, number, whole
-from opd.frameworks.nemo_rl import events
+from opd.frameworks.common.logs import by_counter, gradient, number, whole
+from opd.frameworks.nemo_rl import console, events
 from opd.shared.errors import BadInput
 from opd.shared.files import log_rows, read_text
-from opd.shared.records import Sample, Update
+from opd.shared.records import Metrics, Sample, Update
 
-Row = dict[str, float | None]
+Row = Metrics
 Decode = Callable[[list[int]], str | None]
-_TIMER = "timing/train/"
-_STEP = f"{_TIMER}total_step_time"
-_BANNER = re.compile(r"=+ Step (\d+)/\d+ =+")
-_CONSOLE_AVERAGE = re.compile(r"• Avg (Reward|Trajectory Age): (\S+)(?: steps)?")
-_CONSOLE_TIMER = re.compile(r"• (Total step time|\w+): (\S+)s(?: \(\S+%\))?")
+_STEP = console.STEP
 
 
 def _event_rows(data: bytes) -> dict[int, Row]:
@@ -31,24 +27,9 @@ def _event_rows(data: bytes) -> dict[int, Row]:
     return {step: row for step, row in rows.items() if _STEP in row}
 
 
-def _console_rows(path: Path) -> dict[int, Row]:
-    """The console has little but timers. Old versions print no banner, and their blocks are counted from 1."""
-    rows: dict[int, Row] = {}
-    step, row = None, dict[str, float | None]()
-    averages: Row = {}
-    for line in lines_with(path, "= Step ", "• ", unended=True):
-        if banner := _BANNER.fullmatch(line):
-            step, row = int(banner[1]), {}
-        elif average := _CONSOLE_AVERAGE.fullmatch(line):
-            averages[average[1]] = number(average[2])  # they are printed before the update's timers
-        elif not (timer := _CONSOLE_TIMER.fullmatch(line)):
-            continue
-        elif timer[1] != "Total step time":
-            row.setdefault(_TIMER + timer[1], number(timer[2]))
-        elif step is not None or row.get(_STEP) != number(timer[2]):  # else the line is repeated
-            row = rows[step or max(rows, default=0) + 1] = {_STEP: number(timer[2]), **averages}
-            step, averages = None, {}
-    return rows
+def _timer(row: Row, *names: str) -> float | None:
+    """The first that is logged: the asynchronous loop and the synchronous ones name theirs otherwise."""
+    return next((row[console.TIMER + name] for name in names if console.TIMER + name in row), None)
 
 
 def _update(step: int, row: Row) -> Update:
@@ -57,11 +38,11 @@ def _update(step: int, row: Row) -> Update:
         update=step,
         ended_at=row.get("time"),
         step_s=row.get(_STEP),
-        wait_s=row.get(f"{_TIMER}exposed_generation"),
-        train_s=row.get(f"{_TIMER}policy_training"),
-        logprob_s=row.get(f"{_TIMER}policy_and_reference_logprobs"),
-        sync_s=row.get(f"{_TIMER}weight_sync"),
-        save_s=row.get(f"{_TIMER}checkpointing"),
+        wait_s=_timer(row, "exposed_generation", "generation"),
+        train_s=_timer(row, "policy_training"),
+        logprob_s=_timer(row, "policy_and_reference_logprobs", "teacher_logprob_inference"),
+        sync_s=_timer(row, "weight_sync", "prepare_for_generation/transfer_and_update_weights"),
+        save_s=_timer(row, "checkpointing"),
         samples=whole(row.get("train/global_valid_seqs")),
         train_tokens=whole(row.get("train/total_num_tokens")),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
@@ -74,7 +55,7 @@ def _update(step: int, row: Row) -> Update:
 
 def updates(files: Iterable[Path]) -> list[Update]:
     """Of event files and console logs. An update's events win over its console block, and later events over earlier."""
-    console: dict[int, Row] = {}
+    printed: list[Path] = []
     logged: list[tuple[int, Row]] = []
     for path in files:
         try:
@@ -84,11 +65,16 @@ def updates(files: Iterable[Path]) -> list[Update]:
         except OSError as error:
             raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
         if data is None:
-            console |= _console_rows(path)
+            printed.append(path)
         else:
             logged += _event_rows(data).items()
-    rows = console | dict(sorted(logged, key=lambda each: each[1]["time"] or 0))
+    rows = console.rows(printed) | dict(sorted(logged, key=lambda each: each[1]["time"] or 0))
     return [_update(step, row) for step, row in sorted(rows.items())]
+
+
+def exported_updates(exported: Sequence[Metrics]) -> list[Update]:
+    found = (_update(step, row) for step, row in sorted(by_counter(exported, "step").items()) if step > 0)
+    return [update for update in found if update != Update(update.update)]
 
 
 def decoder(path: Path) -> Decode:

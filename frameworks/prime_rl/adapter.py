@@ -8,7 +8,7 @@ from opd.frameworks.prime_rl import planning, reading
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, TRAINER_OUTPUT, state_folder
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.plan import Plan
-from opd.shared.records import Sample, Update
+from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
 
@@ -27,6 +27,9 @@ class PrimeRL(Adapter):
 
     def read_logs(self, files: Sequence[Path]) -> list[Update]:
         return reading.updates(files)
+
+    def read_metrics(self, rows: Sequence[Metrics]) -> list[Update]:
+        return reading.exported_updates(rows)
 
     def samples(self, attempt: Path) -> Iterator[Sample]:
         """The orchestrator records a batch when it sends it, which may be before a crash of the trainer."""

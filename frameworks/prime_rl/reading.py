@@ -1,20 +1,36 @@
-"""Prime-RL's `metrics.jsonl` files and traces, as records."""
+"""Prime-RL's `metrics.jsonl` files, console and traces, as records."""
 
+import dataclasses
 import json
 import math
+import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import by_step, gradient, lines_with, number, whole
+from opd.frameworks.common.logs import (
+    by_counter,
+    by_step,
+    from_one,
+    gradient,
+    is_rounded_away,
+    lines_with,
+    number,
+    steady_rate,
+    whole,
+)
 from opd.shared.files import log_rows
-from opd.shared.records import Sample, Update
+from opd.shared.records import Metrics, Sample, Update
 from opd.shared.tasks.scorer import THINK_END
 
-Row = dict[str, float | None]
+Row = Metrics
 _ARRIVED = "train/agg/all/agent"
 """Prefix of the orchestrator's figures over everything that came back, trained or not."""
+_PRINTED = re.compile(r"\b[Ss]tep (\d+) \| +(Time: ?)?((?:[\d.]+(?:ms|[smhd]) )+)\| Loss")
+"""The trainer's line. The orchestrator's has a reward where this has the loss, and a micro step has no time."""
+_PRINTED_FIGURE = re.compile(r"\| (Grad\. Norm|LR):? (\S+)(?= \|)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _rows(files: Iterable[Path]) -> Iterator[tuple[int, Row]]:
@@ -56,7 +72,52 @@ def _update(step: int, trainer: Row, batch: Row, before: Row) -> Update:
     )
 
 
+def _printed_updates(files: Iterable[Path]) -> list[Update]:
+    """Of the trainer's console. Steps were counted from 0 until July 2026, and so in every line that says `Time:`."""
+    lines = [line for path in files for line in lines_with(path, "| Loss", "Starting from step 0 ", unended=True)]
+    found = [match for line in lines if (match := _PRINTED.search(line))]
+    from_zero = any(match[1] == "0" for match in found) or any("Starting from step 0 " in line for line in lines)
+    steps = {int(match[1]) + (1 if from_zero or match[2] else 0): match for match in found}
+    figures = {step: dict(_PRINTED_FIGURE.findall(match.string)) for step, match in steps.items()}
+    printed = []
+    for step, match in sorted(steps.items()):
+        own, before = figures[step], number(figures.get(step - 1, {}).get("LR"))
+        parts = re.findall(r"(\d+(?:\.\d+)?)([a-z]+)", match[3])
+        printed.append(
+            Update(
+                update=step,
+                step_s=sum(float(amount) * _SECONDS[unit] for amount, unit in parts),
+                grad_norm=None if is_rounded_away(own.get("Grad. Norm")) else gradient(own, "Grad. Norm"),
+                lr=steady_rate(before, number(own.get("LR"))) if match[2] else before,
+            )
+        )
+    return printed
+
+
 def updates(files: Iterable[Path]) -> list[Update]:
+    """Of metrics files and consoles. An update's metrics win over its line."""
+    paths = list(files)
+    found = {update.update: update for update in (*_printed_updates(paths), *_logged_updates(paths))}
+    return [update for _, update in sorted(found.items())]
+
+
+def exported_updates(exported: Sequence[Metrics]) -> list[Update]:
+    """That an export lacks a key, such as a count of errors, says nothing."""
+    rows = by_counter(exported, "step", "time/step")
+    rows = from_one({step: row for step, row in rows.items() if _update(step, row, row, {}) != Update(step)})
+    return [
+        dataclasses.replace(
+            _update(step, row, row, {}),
+            samples=whole(row.get("progress/rollouts")) if row.get(f"{_ARRIVED}/has_error/mean") == 0 else None,
+            filtered=whole(row.get(f"{_ARRIVED}/error/Cancelled")),
+            grad_norm=gradient(row, "optim/grad_norm"),
+            lr=steady_rate(rows.get(step - 1, {}).get("optim/lr"), row.get("optim/lr")),
+        )
+        for step, row in rows.items()
+    ]
+
+
+def _logged_updates(files: Iterable[Path]) -> list[Update]:
     """Both programs log `time/step`, so rows are told apart by their keys. Of a repeated step, the latest counts.
 
     The orchestrator runs ahead: an update is finished when the trainer has logged its timers.

@@ -23,7 +23,7 @@ from opd.shared.errors import RunFailed
 from opd.shared.files import read_json
 from opd.shared.parity import FRAMEWORK, SITE, Ledger
 from opd.shared.plan import Endpoint, Placement, Plan, Process
-from opd.shared.records import Sample, Update
+from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
 
@@ -205,6 +205,9 @@ class SlimeFamily(Adapter):
 
     def read_logs(self, files: Sequence[Path]) -> list[Update]:
         return logs.read_updates(files, finished_only=False)
+
+    def read_metrics(self, rows: Sequence[Metrics]) -> list[Update]:
+        return logs.exported_updates(rows)
 
     def samples(self, attempt: Path) -> Iterator[Sample]:
         return recorded_samples(attempt)

@@ -2,25 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from opd.frameworks.common.logs import gradient, lines_with, number, python_dict, whole
+from opd.frameworks.common.logs import by_counter, gradient, lines_with, number, python_dict, whole
 from opd.frameworks.slime_family.hooks.engines import LISTED
 from opd.frameworks.slime_family.hooks.rollout import CANCELLED, STALE
+from opd.frameworks.slime_family.optimizer_steps import Line, by_rollout
 from opd.shared.plan import Endpoint, Placement
-from opd.shared.records import Update
+from opd.shared.records import Metrics, Update
 
-Metrics = dict[str, float | None]
-
-_METRICS = re.compile(r"\b(?:perf|rollout|step) (\d+): (\{.*\})")
+_METRICS = re.compile(r"(?<!critic-)\b(perf|rollout|step) (\d+): (\{.*\})")
 _TIME = re.compile(r"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?)")
 _SAVED = re.compile(r"Timer save_model end \(elapsed: ([\d.]+)s\)")
 _ENGINE = re.compile(r"Ports for engine (\d+): (\{.*\})")
 _LISTED = re.compile(rf"{LISTED} (http://[\w.:\[\]-]+)")
 _BUNDLE = re.compile(r"bundle +(\d+), actual_bundle_index: +\d+, node: (\S+), gpu: (\d+)")
 _FINISHED = "perf/step_time"
+_RENAMED = {"perf/total_train_time": _FINISHED}
+"""Until October 2025."""
 
 
 def _time(line: str) -> float | None:
@@ -35,16 +36,23 @@ def _time(line: str) -> float | None:
 def metrics_by_update(files: Iterable[Path]) -> dict[int, Metrics]:
     """What was logged about each update, with `ended_at` and `save_s`. Of a repeated key, the last value counts."""
     found: dict[int, Metrics] = defaultdict(dict)
+    trainer: list[Line] = []
     for path in files:
         latest = None
         for line in lines_with(path, "'perf/", "'rollout/", "'train/", "Timer save_model end", unended=True):
             if (saved := _SAVED.search(line)) and latest:
                 found[latest]["save_s"] = number(saved[1])
-            elif (match := _METRICS.search(line)) and (values := python_dict(match[2])):
-                update = int(match[1]) + 1
-                found[update] |= {key: number(value) for key, value in values.items()}
-                if _FINISHED in values:
+            elif (match := _METRICS.search(line)) and (values := python_dict(match[3])):
+                kind, update = match[1], int(match[2]) + 1
+                metrics = {_RENAMED.get(key, key): number(value) for key, value in values.items()}
+                if kind != "step":
+                    found[update] |= metrics
+                if _FINISHED in metrics:
                     found[update]["ended_at"], latest = _time(line), update
+                if kind != "perf" or _FINISHED in metrics:  # the other `perf` is the sampler's, which may run ahead
+                    trainer.append(Line(kind, int(match[2]), _time(line), metrics))
+    for rollout, metrics in by_rollout(trainer).items():
+        found[rollout + 1] |= metrics
     return dict(sorted(found.items()))
 
 
@@ -58,7 +66,9 @@ def _size(metrics: Metrics) -> tuple[int | None, int | None]:
     samples, mean = metrics.get("train/global_batch_size"), metrics.get("rollout/total_lengths")
     rate, seconds = metrics.get("perf/actor_train_tok_per_s"), metrics.get("perf/actor_train_time")
     tokens = rate * seconds if rate and seconds else samples * mean if samples and mean else None
-    return whole(samples or (tokens / mean if tokens and mean else None)), whole(tokens)
+    if tokens and mean and abs(tokens / mean - round(tokens / mean)) < 0.01:  # a mean of uneven ranks gives no count
+        samples = tokens / mean
+    return whole(samples), whole(tokens)
 
 
 def _update(update: int, metrics: Metrics, following: Metrics) -> Update:
@@ -86,6 +96,14 @@ def read_updates(files: Iterable[Path], finished_only: bool) -> list[Update]:
     found = metrics_by_update(files)
     wanted = {update: metrics for update, metrics in found.items() if _FINISHED in metrics or not finished_only}
     return [_update(update, metrics, found.get(update + 1, {})) for update, metrics in wanted.items()]
+
+
+def exported_updates(exported: Sequence[Metrics]) -> list[Update]:
+    """Rows by optimizer step are left out: an export does not say how many make a rollout."""
+    named = [{_RENAMED.get(key, key): value for key, value in row.items()} for row in exported]
+    rows = by_counter([row for row in named if "train/step" not in row], "rollout/step", _FINISHED)
+    found = (_update(rollout + 1, row, rows.get(rollout + 1, {})) for rollout, row in sorted(rows.items()))
+    return [update for update in found if update != Update(update.update)]
 
 
 def read_endpoints(log: Path) -> list[Endpoint]:

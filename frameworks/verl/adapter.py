@@ -14,14 +14,14 @@ from opd.frameworks.verl.checkpoints import last_saved, saved_folder
 from opd.frameworks.verl.engine_flags import engine_check_files, engine_checks
 from opd.frameworks.verl.hooks.records import ROLES
 from opd.frameworks.verl.overrides import overrides
-from opd.frameworks.verl.reader import METRICS, attempt_updates, read_updates
+from opd.frameworks.verl.reader import METRICS, attempt_updates, exported_updates, read_updates
 from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle, refuse_broken_settings
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
 from opd.shared.files import log_rows
 from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.plan import Endpoint, Placement, Plan
-from opd.shared.records import Sample, Update
+from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.spec import Spec
@@ -112,6 +112,9 @@ class Verl(Adapter):
 
     def read_logs(self, files: Sequence[Path]) -> list[Update]:
         return read_updates(files)
+
+    def read_metrics(self, rows: Sequence[Metrics]) -> list[Update]:
+        return exported_updates(rows)
 
     def samples(self, attempt: Path) -> Iterator[Sample]:
         """A batch is recorded as it is drawn, so the last one may never have been trained."""

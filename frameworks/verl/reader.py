@@ -2,20 +2,30 @@
 
 import dataclasses
 import json
-import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opd.frameworks.common.logs import gradient, lines_with, number, whole
+from opd.frameworks.common.logs import (
+    by_counter,
+    from_one,
+    gradient,
+    is_rounded_away,
+    lines_with,
+    number,
+    steady_rate,
+    whole,
+)
+from opd.frameworks.verl.batch_size import batch_size, is_rounded
 from opd.frameworks.verl.hooks.records import BATCHES
 from opd.shared.files import log_rows
-from opd.shared.records import Update
+from opd.shared.records import Metrics, Update
 
 METRICS = "metrics.jsonl"
 _WHOLE = "perf/time_per_step"
-"""It follows every key that is read here, and validation rows lack it."""
+"""It follows the timers and lengths, and validation rows lack it. So do all rows before 0.3."""
+_TRAINED = ("timing_s/step", "timing_s/update_actor")
 _KEYS = {
     "step_s": "timing_s/step",
     "wait_s": "timing_s/gen",
@@ -26,50 +36,76 @@ _KEYS = {
     "reverse_kl": "actor/distillation/loss",
     "mean_lag": "training/off_policy/trajectory_staleness_worst/mean",
 }
-_MOST_SAMPLES = 2**20
+_LR, _GRADIENT, _EVICTED = "actor/lr", "actor/grad_norm", "training/off_policy/evicted_samples"
+_OLD_WORKERS = "perf/max_memory_allocated_gb"
+"""They log an update's own rate. The engines that replaced them log it after the scheduler has stepped."""
 _CONSOLE = re.compile(r"(?<![/_])step:(\d+) - (.*)")  # and not `training/global_step`
+_Data = Mapping[str, object]
 
 
-def _row(line: str) -> tuple[int, dict[str, Any]] | None:
+def _row(line: str, is_ended: bool) -> tuple[int, _Data] | None:
     if found := _CONSOLE.search(line):
         if _CONSOLE.search(found[2]):  # a cut line, and a whole one written straight after it
-            return _row(found[2])
-        return int(found[1]), dict(pair.partition(":")[::2] for pair in found[2].split(" - "))
+            return _row(found[2], is_ended)
+        pairs = [pair.partition(":")[::2] for pair in found[2].replace("timing/", "timing_s/").split(" - ")]
+        data: dict[str, object] = dict(pairs)
+        if not is_ended:  # its last number may be cut
+            data[pairs[-1][0]] = None
+        if is_rounded(data):
+            small = (_LR, _GRADIENT, _KEYS["reverse_kl"])
+            data = {key: value for key, value in data.items() if not (key in small and is_rounded_away(value))}
+        return int(found[1]), data
     try:
         row = json.loads(line.strip("[],"))  # unlike orjson, it takes a bare NaN
         return int(row["step"]), dict(row["data"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return None
 
 
-def _size(data: Mapping[str, Any]) -> tuple[int | None, int | None]:
-    """Samples and tokens. verl logs no count, but mean lengths, and a total that includes a little padding."""
-    total = number(data.get("perf/total_num_tokens"))
-    prompt, response = (number(data.get(f"{part}_length/mean")) for part in ("prompt", "response"))
-    if not (total and prompt and response):
-        return None, None
-    shares = [number(data.get(f"{part}_length/clip_ratio")) or 0 for part in ("prompt", "response")]
-    most = min(math.floor(total / (prompt + response) + 1e-3), _MOST_SAMPLES)
-    for samples in range(most, most // 2, -1):  # the true count makes whole numbers of these shares
-        if all(math.isclose(share * samples, round(share * samples), rel_tol=1e-6) for share in shares):
-            return samples, round(samples * (prompt + response))
-    return None, None
+def _finished(path: Path) -> dict[int, _Data]:
+    needles = (_WHOLE, *_TRAINED, "timing/update_actor")
+    ended = len(lines_with(path, *needles))
+    lines = enumerate(lines_with(path, *needles, unended=True))
+    rows = [(*row, index < ended) for index, line in lines if (row := _row(line, index < ended))]
+    for last in (_WHOLE, "timing_per_token_ms/"):  # a line without what follows the timers is cut
+        if found := {step: data for step, data, _ in rows if any(key.startswith(last) for key in data)}:
+            return found
+    return {step: data for step, data, is_ended in rows if is_ended}
+
+
+def _update(step: int, data: _Data, lr: float | None, filtered: int | None) -> Update:
+    samples, tokens = batch_size(data)
+    values: dict[str, Any] = {column: number(data.get(key)) for column, key in _KEYS.items()}
+    values["grad_norm"] = gradient(data, _GRADIENT)
+    values["max_lag"] = whole(data.get("training/off_policy/trajectory_staleness_worst/max"))
+    return Update(step, samples=samples, train_tokens=tokens, filtered=filtered, lr=lr, **values)
 
 
 def read_updates(files: Iterable[Path]) -> list[Update]:
     """Where an update appears twice, as after a resume, the later one counts."""
-    lines = (line for path in files for line in lines_with(path, _WHOLE, unended=True))
-    rows = {step: data for step, data in filter(None, map(_row, lines)) if step > 0 and _WHOLE in data}
+    rows = from_one({step: data for path in files for step, data in _finished(path).items() if step >= 0})
     updates = []
-    for step, data in sorted(rows.items()):
-        samples, tokens = _size(data)
-        values: dict[str, Any] = {column: number(data.get(key)) for column, key in _KEYS.items()}
-        values["grad_norm"] = gradient(data, "actor/grad_norm")
-        values["max_lag"] = whole(data.get("training/off_policy/trajectory_staleness_worst/max"))
-        filtered = whole(data.get("training/off_policy/evicted_samples", 0))  # absent when none was
-        lr = number(rows.get(step - 1, {}).get("actor/lr"))  # it is logged after the scheduler has stepped
-        updates.append(Update(step, samples=samples, train_tokens=tokens, filtered=filtered, lr=lr, **values))
+    for step, data in rows.items():
+        lr = (data if _OLD_WORKERS in data else rows.get(step - 1, {})).get(_LR)
+        drops_unsaid = any(key.startswith("fully_async/") for key in data)
+        filtered = None if drops_unsaid else whole(data.get(_EVICTED, 0))  # absent when none was
+        updates.append(_update(step, data, number(lr), filtered))
     return updates
+
+
+def exported_updates(exported: Sequence[Metrics]) -> list[Update]:
+    named = [{key.replace("timing/", "timing_s/"): value for key, value in row.items()} for row in exported]
+    read = {*_KEYS.values(), _WHOLE, _GRADIENT, "perf/total_num_tokens"}
+    rows = from_one({step: row for step, row in by_counter(named, "training/global_step").items() if read & set(row)})
+    return [
+        _update(
+            step,
+            {_KEYS["step_s"]: row.get(_WHOLE)} | row,
+            steady_rate(rows.get(step - 1, {}).get(_LR), row.get(_LR)),
+            whole(row.get(_EVICTED)),
+        )
+        for step, row in rows.items()
+    ]
 
 
 def attempt_updates(attempt: Path) -> list[Update]:
