@@ -91,14 +91,16 @@ def import_run(
     name = same_name(framework, [imported.TABLE]) or canonical_name(framework)
     spec = load_spec(name, layout, recipe, site, settings)
     run, files = folder_for(spec, out), [user_path(path) for path in files]
-    rows, remarks = importing.read_rows(spec, files, decimal)
+    rows, remarks, named = importing.read(spec, files, decimal)
     last = max(cast(int, row["update"]) for row in rows)
     if last > spec.recipe.updates:  # or the final score would be put at an earlier update
         remarks.append(f"The last update is {last}, so the recipe is taken to have that many.")
         spec = load_spec(name, layout, recipe, site, [*settings, f"updates={last}"])
     reported = importing.reported_scores(scores, spec.recipe)
     names = [path.name.encode(errors="replace").decode() for path in files]
-    source = imported.Imported(framework=ran_on or name, files=names, credit=credit, scores=reported, rows=rows)
+    source = imported.Imported(
+        framework=ran_on or named or name, files=names, credit=credit, scores=reported, rows=rows
+    )
     importing.import_run(run, spec, source, files)
     return [*remarks, f"Imported {name} as recipe {spec.recipe.name} on {spec.layout.name}."]
 

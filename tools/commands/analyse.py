@@ -88,8 +88,8 @@ def compare(
 
 
 def import_(
-    framework: Annotated[str, typer.Argument(help="Whose logs these are, or `table` for CSV files.")],
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="The logs or tables of one run.")],
+    framework: Annotated[str, typer.Argument(help="Whose logs these are, or `table` for CSV or a case study's JSON.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One run's logs, W&B exports or tables.")],
     layout: Annotated[str, typer.Option(metavar="NAME|FILE", help="What it ran on, such as h100x3.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make. Its name is the run's name.")],
     recipe: options.Recipe = None,

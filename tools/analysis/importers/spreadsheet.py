@@ -26,9 +26,13 @@ class Sheet:
     rows: list[tuple[int, list[str]]]
     """Those below the header that are not empty, each with its line."""
     ends_in_newline: bool
+    titles: tuple[tuple[int, list[str]], ...] = ()
+    """The rows above the header."""
+    row_word: str = "line"
+    """What the number of a row counts."""
 
 
-def _text(path: Path) -> str:
+def table_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -49,13 +53,17 @@ def _lines(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]
 
 def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
     """Whatever stands above the header is a title. None when no delimiter gives a header."""
-    text = _text(path)
+    text = table_text(path)
     for delimiter in ",;\t|":
         lines = _lines(path, text, delimiter)
         for index, (_, cells) in enumerate(lines):
             if is_header(cells):
-                return Sheet(delimiter, cells, lines[index + 1 :], text.endswith("\n"))
+                return Sheet(delimiter, cells, lines[index + 1 :], text.endswith("\n"), tuple(lines[:index]))
     return None
+
+
+def cell_at(cells: list[str], at: int) -> str:
+    return cells[at] if at < len(cells) else ""
 
 
 def is_empty(cell: str) -> bool:
