@@ -61,6 +61,8 @@ class Summary(TypedDict, total=False):
     cost_usd: float | None
     truths: dict[str, dict[str, str]]
     """Of saved responses, whose ids are the user's own: a digest of each problem's answer."""
+    notes: list[str]
+    """Of saved responses: what was left out or taken for granted."""
 
 
 def average(scores: Mapping[str, object]) -> tuple[str, Any]:

@@ -16,16 +16,24 @@ def _option(metavar: str, meaning: str, panel: str, *names: str) -> Any:
 def benchmark(
     model: Annotated[
         str | None,
-        typer.Argument(help="A Hugging Face folder or hub name, a run, a finished benchmark, or a name at --url."),
+        typer.Argument(
+            help="A Hugging Face folder or hub name, a run, a finished benchmark, or a name at --url or in --responses."
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where responses and summary.json go.")] = None,
     url: Annotated[
         list[str] | None, typer.Option("--url", metavar="URL", help="An OpenAI-compatible server. Repeatable.")
     ] = None,
-    responses: Annotated[Path | None, typer.Option(metavar="FILE", help="Score saved responses.")] = None,
+    responses: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Score saved responses: ours, lm-eval's, reasoning-gym's, Inspect's or verl's."
+        ),
+    ] = None,
     against: Annotated[Path | None, typer.Option(metavar="DIR", help="Compare with another benchmark.")] = None,
     tasks: Annotated[
-        list[str] | None, _option("A,B", "Some of the recipe's tasks.", "Problems", "--tasks", "--task")
+        list[str] | None,
+        _option("A,B", "Some of the recipe's tasks, or the task of --responses.", "Problems", "--tasks", "--task"),
     ] = None,
     split: Annotated[str | None, _option("dev|heldout", "Default: the recipe's, dev.", "Problems")] = None,
     samples: Annotated[int | None, _option("K", "Per problem. Default: the recipe's, 8.", "Problems")] = None,

@@ -13,9 +13,10 @@ from typing import Any, TextIO
 
 from opd.shared.errors import BadInput
 from opd.shared.files import as_text
+from opd.tools.evaluation.eval_archive import read_archive
 
 _CHUNK = 2**20
-_LONGEST_ROW = 2**26
+_LONGEST_ROW = 2**30
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")  # files that were joined carry a BOM each
 _DECODER = json.JSONDecoder()
 
@@ -49,18 +50,22 @@ class _Scanner:
                 ran_out = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
                 if ran_out and len(self.text) - self.at < _LONGEST_ROW and self._more():
                     continue
-                raise self._broken(error) from None
+                raise self._broken(error, ran_out) from None
             except (ValueError, RecursionError):
                 raise BadInput(f"{self.path}, line {self.line}: not valid JSON. Mend or remove that row.") from None
             self._advance(end)
             return value
 
-    def _broken(self, error: json.JSONDecodeError) -> BadInput:
+    def _broken(self, error: json.JSONDecodeError, ran_out: bool) -> BadInput:
         where = f"{self.path}, line {self.line}"
+        if len(self.text) - self.at >= _LONGEST_ROW:
+            return BadInput(f"{where}: this row is longer than a gigabyte. Save the responses as JSON Lines.")
         if self.text[self.at] == "{" and "\n" not in self.text[self.at :].rstrip() and not self._more():
             return BadInput(
                 f"{where}: the last line is cut off or is not valid JSON. Remove it, or copy the file again."
             )
+        if ran_out and self.text[self.at : self.at + 2] in ("{\n", "{\r") and self.line == 1:
+            return BadInput(f"{self.path} is cut off, or its end is not valid JSON. Copy the file again.")
         return BadInput(f"{where}: this row is not valid JSON ({error.msg.removesuffix(' at')}). Mend or remove it.")
 
     def rows(self) -> Iterator[tuple[int, Any]]:
@@ -79,6 +84,9 @@ def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
     scanner = None
     try:
         with path.open("rb") as file:
+            if file.peek(4).startswith(b"PK\x03\x04"):
+                yield 1, read_archive(path)
+                return
             data: Any = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
             scanner = _Scanner(as_text(data, "surrogateescape"), path)
             yield from scanner.rows()

@@ -1,21 +1,26 @@
 """Scoring responses that were saved elsewhere."""
 
+import contextlib
 import functools
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import multimode
 from typing import Any
 
-from opd.shared.errors import BadInput, choose, same_name
+from opd.shared.errors import BadInput, choose, nearest, same_name
 from opd.shared.files import digest
 from opd.shared.spec.recipe import Recipe
 from opd.shared.summaries import FORMAT_VERSION, Summary
 from opd.shared.tasks.problems import Problem, Source, generator_name
 from opd.shared.tasks.scorer import THINK_END, score, with_thinking
 from opd.shared.tasks.store import splits_of
+from opd.tools.evaluation.adopting import restore_thinking, tasks_of
+from opd.tools.evaluation.formats import Format, Row, format_of
 from opd.tools.evaluation.json_rows import json_rows
+from opd.tools.evaluation.repeats import Repeats
 from opd.tools.evaluation.scores import TaskScores
 
 _FIELDS = "A row has task, problem_id, answer (the truth) and response, or else an error."
@@ -25,11 +30,26 @@ _ENDINGS = {
     **dict.fromkeys(("stop", "completed", "finished", "eos", "end_turn", "stop_sequence", "ok", "success"), "stop"),
 }
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
+_NOTHING = ("", "none", "null", "nan", "<na>", "n/a", "na")
+_MODEL = ("model", "model_name", "model_id", "checkpoint")
+_SAMPLE = ("sample", "sample_id", "sample_index", "sample_idx", "repeat")
+_ROUND = ("epoch", "seed")
 
 
 def _given(value: Any) -> Any:
     """pandas writes a missing value as NaN."""
     return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _said(row: Row, field: str) -> Any:
+    """An optional field. `str()` and spreadsheets turn a missing value into a word."""
+    value = _given(row.get(field))
+    return None if isinstance(value, str) and len(value) < 9 and value.strip().lower() in _NOTHING else value
+
+
+def _has_error(row: Row) -> bool:
+    error = _said(row, "error")
+    return bool(error) and str(error).strip().lower() not in ("false", "0", "0.0", "{}", "[]")
 
 
 def _text(row: dict[str, object], field: str) -> str:
@@ -47,7 +67,7 @@ def _text(row: dict[str, object], field: str) -> str:
 
 def _response(row: dict[str, object]) -> str:
     response = _given(row.get("response"))
-    thought = _given(row.get("reasoning")) or _given(row.get("reasoning_content")) or None
+    thought = _said(row, "reasoning") or _said(row, "reasoning_content") or None
     if response is None and (thought is None or "response" not in row):
         raise BadInput(f"response is missing. {_FIELDS}")
     if not isinstance(response, str | None) or not isinstance(thought, str | None):
@@ -59,7 +79,7 @@ def _ending(row: dict[str, object]) -> str | None:
     """An unknown word is refused: it may be a failure, which must not count as a wrong answer."""
     found = set()
     for field in ("status", "finish_reason"):
-        if value := _given(row.get(field)):
+        if value := _said(row, field):
             word = str(value.get("type") if isinstance(value, dict) else value)  # SGLang's own API gives an object
             if (known := same_name(word, _ENDINGS)) is None:
                 raise BadInput(f"{field} is {word[:60]!r}. Write stop, length or error, or leave it out.")
@@ -67,9 +87,31 @@ def _ending(row: dict[str, object]) -> str | None:
     return next((each for each in ("error", "length", "stop") if each in found), None)
 
 
+def _labels(row: Row, fields: Sequence[str]) -> dict[str, str]:
+    return {field: _text(row, field) for field in fields if isinstance(_said(row, field), str | int | float)}
+
+
+def _sample(row: Row) -> str | None:
+    """What tells this sample from the problem's others, if the row numbers it."""
+    labels = _labels(row, _SAMPLE)
+    return ", ".join(map(" ".join, (_labels(row, _ROUND) | labels).items())) if labels else None
+
+
+@contextlib.contextmanager
+def _within(path: Path, line: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{path}{f', line {line}' if line else ''}: {error}") from None
+
+
 class _Scoring:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, recipe: Recipe, model: str | None, default_task: str | None) -> None:
+        self.recipe, self.model, self.default_task = recipe, model, default_task
+        self.thinking = recipe.sampling.thinking
+        self.repeats = Repeats()
+        self.models: set[str] = set()
+        self.notes: list[str] = []
         self.tallies: dict[str, TaskScores] = {}
         self.problems: dict[tuple[str, str], tuple[Problem, int]] = {}
         self.task = functools.cache(self._task)
@@ -82,9 +124,22 @@ class _Scoring:
         splits = splits_of(Source.of(self.recipe, task)) if task in self.recipe.tasks else {}
         return {problem.problem_id: problem for problems in splits.values() for problem in problems}
 
+    def _drawn_again(self, generator: str, row: Row) -> dict[str, object]:
+        """reasoning-gym's eval saves no metadata by default, but it saves the options and the seed that drew it."""
+        config, index = row.get("drawn_with"), row["problem_id"]
+        if not isinstance(config, dict) or not isinstance(index, int) or not isinstance(config.get("seed"), int):
+            return {}
+        options = {key: value for key, value in config.items() if key not in ("seed", "size", "params")}
+        source = Source(generator, generator, options | (config.get("params") or {}), None, None, self.recipe.data)
+        with contextlib.suppress(BadInput):  # another version has other options, and draws other problems
+            for problem in source.draw(source.dataset(config["seed"] + index)):
+                if (problem.question, problem.answer) == (row["question"], row["answer"]):
+                    return problem.metadata
+        return {}
+
     def _new_problem(self, task: str, problem_id: str, answer: str | None, row: dict[str, object]) -> Problem:
         generator = self.recipe.generator(task) if task in self.recipe.tasks else task
-        given = metadata if isinstance(metadata := row.get("metadata"), dict) else {}
+        given = metadata if isinstance(metadata := row.get("metadata"), dict) else self._drawn_again(generator, row)
         problem = Problem(
             task, problem_id, str(row.get("question") or ""), answer, given | {"source_dataset": generator}
         )
@@ -115,15 +170,61 @@ class _Scoring:
     def add(self, row: Any, line: int) -> None:
         if not isinstance(row, dict):
             raise BadInput(f"this is not a JSON object. {_FIELDS}")
-        task, problem_id = self.task(_text(row, "task")), _text(row, "problem_id")
-        tally = self.tallies.setdefault(task, TaskScores(self.recipe.sampling.thinking))
-        status, tokens = "error" if _given(row.get("error")) else _ending(row), row.get("tokens")
-        if status == "error":
-            tally.add_error(problem_id)
+        model = next(iter(_labels(row, _MODEL).values()), None)
+        if model:
+            self.models.add(model)
+        if self.model and not (model and same_name(model, [self.model])):
+            return
+        task = self.task(self.default_task if self.default_task and "task" not in row else _text(row, "task"))
+        problem_id, sample = _text(row, "problem_id"), _sample(row)
+        tally = self.tallies.setdefault(task, TaskScores(self.thinking))
+        if model:
+            self.repeats.check_model(task, model, line)
+        status = "error" if _has_error(row) else _ending(row)
+        if status != "error":
+            problem, response = self._problem(task, problem_id, row, line), _response(row)
+            if self.repeats.is_new((task, problem_id), sample, response, line):
+                counted = re.fullmatch(r"(\d{1,12})(?:\.0*)?", str(row.get("tokens")).strip())
+                tally.add(problem, response, status, int(counted[1]) if counted else None)
+        elif sample:
+            self.repeats.fail((task, problem_id), sample)
         else:
-            counted = re.fullmatch(r"(\d{1,12})(?:\.0*)?", str(tokens).strip())
-            length = int(counted[1]) if counted else None
-            tally.add(self._problem(task, problem_id, row, line), _response(row), status, length)
+            tally.add_error(problem_id)
+
+    def adopt(
+        self, path: Path, values: Iterable[tuple[int, object]], form: Format, tasks: Sequence[str]
+    ) -> list[tuple[int, Row]]:
+        """The rows of another program's file, which is held whole."""
+        found = []
+        for line, value in values:
+            with _within(path, line):
+                found += [(line, row) for row in form.rows(value, path)]
+        with _within(path):
+            named = tasks_of([row for _, row in found], self.recipe, tasks, self.notes)
+        found = [(line, row | {"task": task}) for (line, row), task in zip(found, named, strict=True) if task]
+        if self.thinking and not restore_thinking([row for _, row in found]):
+            self.thinking = False
+            self.notes.append("The file holds no thinking, so each response is scored whole.")
+        return found
+
+    def read(self, path: Path, tasks: Sequence[str]) -> None:
+        rows: Iterable[tuple[int, object]] = json_rows(path)
+        for line, first in itertools.islice(rows, 1):
+            rows = itertools.chain([(line, first)], rows)
+            with _within(path, line):
+                form = format_of(first)
+            if form:
+                rows = self.adopt(path, rows, form, tasks)
+        for line, row in rows:
+            with _within(path, line):
+                try:
+                    self.add(row, line)
+                except (KeyError, AttributeError) as error:
+                    raise BadInput(f"metadata lacks what the verifier needs ({error}).") from None
+        with _within(path):
+            self.repeats.check_copies()
+        for task, problem_id in self.repeats.lost():
+            self.tallies[task].add_error(problem_id)
 
 
 def _accepts_its_truth(problem: Problem) -> bool:
@@ -134,16 +235,15 @@ def _accepts_its_truth(problem: Problem) -> bool:
         return False
 
 
-def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_share: float) -> Summary:
-    """The summary of a file of responses, for the given tasks or for all."""
-    scoring = _Scoring(recipe)
-    for line, row in json_rows(path):
-        try:
-            scoring.add(row, line)
-        except BadInput as error:
-            raise BadInput(f"{path}, line {line}: {error}") from None
-        except (KeyError, AttributeError) as error:
-            raise BadInput(f"{path}, line {line}: metadata lacks what the verifier needs ({error}).") from None
+def score_saved(
+    path: Path, recipe: Recipe, tasks: Sequence[str], max_error_share: float, model: str | None = None
+) -> Summary:
+    """The summary of a file of responses, for the given tasks or for all. `model` picks one of several in it."""
+    scoring = _Scoring(recipe, model, tasks[0] if len(tasks) == 1 else None)
+    scoring.read(path, tasks)
+    if model and not scoring.tallies:
+        mend = nearest(model, scoring.models) if scoring.models else "Give either MODEL or --responses FILE."
+        raise BadInput(f"No row of {path} names the model {model!r}. {mend}")
     if not scoring.tallies:
         raise BadInput(f"{path} holds no response. {_FIELDS}")
     tallies = {name: scoring.tallies[name] for name in sorted(scoring.tallies)}
@@ -155,10 +255,11 @@ def score_saved(path: Path, recipe: Recipe, tasks: Sequence[str], max_error_shar
         truths[task][problem_id] = digest(problem.answer)[:8]
     return {
         "format_version": FORMAT_VERSION,
-        "name": path.name.encode(errors="replace").decode(),
+        "name": (f"{model} in {path.name}" if model else path.name).encode(errors="replace").decode(),
         "complete": all(each["complete"] for each in scores.values()),
         "max_error_share": max_error_share,
-        "settings": {"sampling": {"thinking": recipe.sampling.thinking}},
+        "settings": {"sampling": {"thinking": scoring.thinking}},
         "tasks": scores,
         "truths": truths,
+        "notes": [*scoring.notes, *scoring.repeats.notes()],
     }

@@ -68,14 +68,12 @@ def _refuse_conflicts(benchmarks: Sequence[Benchmark]) -> None:
 
 def _of_saved(request: Request, path: Path) -> Summary:
     request.refuse("to saved responses", "urls", "gpus", "gpu_type", *_LAUNCHING, *_SAMPLING)
-    if request.model:
-        raise BadInput("Saved responses need no model. Give either MODEL or --responses FILE.")
     spec, out = request.spec(), request.folder()
     if (out / "settings.json").exists():
         raise BadInput(f"{out} holds a benchmark that was sampled there. Choose another --out.")
     if (out / "summary.json").exists():
         read_summary(out)  # only one of our own may be replaced
-    summary = score_saved(path, spec.recipe, request.tasks, spec.site.benchmark.max_error_share)
+    summary = score_saved(path, spec.recipe, request.tasks, spec.site.benchmark.max_error_share, request.model)
     with locked(out):
         write_json(out / "summary.json", summary)
     return summary

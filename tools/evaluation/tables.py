@@ -38,6 +38,7 @@ def _misses(scores: TaskSummary) -> str:
 
 
 def _notes(summary: Summary) -> Iterator[str]:
+    yield from summary.get("notes", ())
     for task, scores in summary["tasks"].items():
         if not scores["complete"]:
             yield (
