@@ -17,7 +17,9 @@ from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.distill.roles import Rollout, Step
 from opd.shared.errors import OpdError, RunFailed
+from opd.shared.health import Health
 from opd.shared.models.completion import Completion
+from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
 
 _PROBE_TOKENS = 256
@@ -140,6 +142,9 @@ def distil(
                 journal=journal,
                 in_flight=spec.layout.in_flight,
                 cost_usd=student.cost_usd,
+                health=Health.of(
+                    RunFolder(session.context.run), spec, lambda text: session.calls.say(f"Warning: {text}")
+                ),
             ).run(trainee.updates)
         else:  # it was stopped while it saved its last update
             trainee.save(for_sampling=True)

@@ -41,6 +41,8 @@ class Update:
     """For an import whose source gives the window. Otherwise it is worked out from `ended_at`."""
     cost_usd: float | None = None
     """An estimate from a hosted service's prices. It replaces the cost of the window."""
+    sampler_kl: float | None = None
+    """The framework's estimate of KL(sampler || trainer), from those that log no `logprob_gap`."""
 
     @property
     def has_diverged(self) -> bool:
@@ -61,6 +63,8 @@ class Sample:
     policy_version: int | None = None
     """How many updates the weights that wrote its first token had had."""
     response: str | None = None
+    reverse_kl: float | None = None
+    """The mean over its tokens of the student's log-probability minus its teacher's."""
 
     @property
     def lag(self) -> int | None:

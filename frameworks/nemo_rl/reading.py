@@ -47,6 +47,7 @@ def _update(step: int, row: Row) -> Update:
         train_tokens=whole(row.get("train/total_num_tokens")),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
         grad_norm=gradient(row, "train/grad_norm"),
+        sampler_kl=row.get("train/gen_kl_error"),
         lr=row.get("train/lr"),
         mean_lag=row.get("Trajectory Age"),
         logged_score=row.get("Reward"),
@@ -92,6 +93,8 @@ def _sample(update: int, row: dict[str, Any], limits: tuple[int, int], decode: D
     (origin,), (length,) = row["agent_ref"], row["input_lengths"]
     tokens = zip(row["token_ids"][0][:length], row["token_loss_mask"][0], strict=False)
     response = [token for token, written in tokens if written]
+    scored = zip(row.get("advantages", [[]])[0][:length], row["token_loss_mask"][0], strict=False)
+    advantages = [value for value, written in scored if written]  # the teacher's log-probability minus the student's
     response_limit, context = limits
     return Sample(
         update=update,
@@ -101,6 +104,7 @@ def _sample(update: int, row: dict[str, Any], limits: tuple[int, int], decode: D
         response_tokens=len(response),
         status="length" if len(response) >= response_limit or length >= context else "stop",
         response=decode(response),
+        reverse_kl=-sum(advantages) / len(advantages) if advantages and None not in advantages else None,
     )
 
 

@@ -68,6 +68,7 @@ def _update(step: int, trainer: Row, batch: Row, before: Row) -> Update:
         filtered=whole(cancelled),
         reverse_kl=None if teacher_minus_student is None else -teacher_minus_student,
         grad_norm=math.nan if has_diverged else gradient(trainer, "optim/grad_norm"),
+        sampler_kl=trainer.get("mismatch_kl/all/mean"),
         lr=before.get("optim/lr"),  # it is logged after the scheduler has moved on
     )
 

@@ -81,6 +81,7 @@ class Reference(Adapter):
             teacher_urls={task: teacher.url or urls[task] for task, teacher in recipe.teachers.items()},
             device=layout.device,
             token_budget=layout.trainer.tokens_per_gpu,
+            skip_checks=spec.site.skip_checks,
         )
         training = Process(
             name="trainer",

@@ -20,3 +20,4 @@ class TrainerConfig(BaseModel):
     teacher_urls: dict[str, str]
     device: str
     token_budget: int
+    skip_checks: tuple[str, ...] = ()

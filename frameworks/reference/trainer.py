@@ -13,6 +13,7 @@ from opd.shared.distill.batches import Batches
 from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.engines.client import EngineClient
+from opd.shared.health import Health
 from opd.shared.models.completion import Completion
 from opd.shared.models.loading import load_model, pick_device
 from opd.shared.models.tokens import Tokenizer, load_tokenizer, problem_prompt
@@ -63,6 +64,7 @@ def train(config: TrainerConfig) -> None:
         teachers={task: EngineClient(url) for task, url in config.teacher_urls.items()},
         learner=learner,
         journal=Journal(config.output),
+        health=Health(recipe, config.skip_checks),  # the supervisor gives the warnings, from the records
     ).run(config.finished)
 
 

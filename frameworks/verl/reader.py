@@ -34,6 +34,7 @@ _KEYS = {
     "sync_s": "timing_s/update_weights",
     "save_s": "timing_s/save_checkpoint",
     "reverse_kl": "actor/distillation/loss",
+    "sampler_kl": "actor/distillation/ppo_kl",  # in bypass mode, the old log-probabilities are the sampler's
     "mean_lag": "training/off_policy/trajectory_staleness_worst/mean",
 }
 _LR, _GRADIENT, _EVICTED = "actor/lr", "actor/grad_norm", "training/off_policy/evicted_samples"

@@ -1,5 +1,6 @@
 """On-policy distillation: the student samples, each task's teacher scores, the student takes one step."""
 
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,6 +12,7 @@ from opd.shared.distill.journal import Journal
 from opd.shared.distill.roles import Learner, Policy, Rollout, Teacher
 from opd.shared.distill.schedule import lr_factor
 from opd.shared.files import stable_seed
+from opd.shared.health import Health
 from opd.shared.records import Sample, Update
 from opd.shared.spec.recipe import Recipe
 from opd.shared.tasks.problems import Problem
@@ -39,6 +41,8 @@ class Distillation:
     """When set, each response is a request of its own and is scored as soon as it ends, this many at a time."""
     cost_usd: Callable[[Sequence[Rollout]], float] | None = None
     """Called as each update ends."""
+    health: Health | None = None
+    """It ends a broken run before the update is on record, so that a resume cannot begin behind it."""
 
     def run(self, finished: int = 0) -> None:
         """Train from update `finished` + 1 to the recipe's last."""
@@ -111,8 +115,11 @@ class Distillation:
             lr=lr,
             cost_usd=self.cost_usd(rollouts) if self.cost_usd else None,
         )
+        samples = [_sample(update, batch.version, rollout) for rollout in rollouts]
+        if self.health:
+            self.health.check(record, samples)
         # The record comes first, so that no checkpoint is ever ahead of the records.
-        self.journal.add(record, [_sample(update, batch.version, rollout) for rollout in rollouts])
+        self.journal.add(record, samples)
         if update in recipe.checkpoints:
             saving = time.perf_counter()
             self.learner.save(update)
@@ -121,6 +128,7 @@ class Distillation:
 
 
 def _sample(update: int, version: int, rollout: Rollout) -> Sample:
+    sampler, teacher = rollout.completion.logprobs, rollout.teacher_logprobs
     return Sample(
         update=update,
         task=rollout.problem.task,
@@ -130,4 +138,5 @@ def _sample(update: int, version: int, rollout: Rollout) -> Sample:
         status=rollout.completion.status,
         policy_version=version,
         response=rollout.completion.text,
+        reverse_kl=statistics.fmean(sampler) - statistics.fmean(teacher) if sampler and teacher else None,
     )

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Iterator
 
 from opd.shared.cost import is_gpu
+from opd.shared.findings import Finding
 from opd.shared.plan import Plan
 from opd.shared.runtime import stacks
 from opd.shared.runtime.allocation import Node
 from opd.shared.runtime.attempts import Attempt, Outcome
+from opd.shared.runtime.notices import warn
 from opd.shared.runtime.ports import is_free
 from opd.shared.runtime.rendezvous import Board
 
@@ -76,7 +78,13 @@ def low_limits() -> Iterator[str]:
 
 
 def check_node(
-    attempt: Attempt, board: Board, plan: Plan, node: int, gpus: tuple[int, str] | None, cpu_will_do: bool
+    attempt: Attempt,
+    board: Board,
+    plan: Plan,
+    node: int,
+    gpus: tuple[int, str] | None,
+    cpu_will_do: bool,
+    memory: Finding | None = None,
 ) -> Outcome | None:
     """Every node's findings at once. No node starts anything until all have been checked."""
     nodes = attempt.allocation.nodes
@@ -87,6 +95,10 @@ def check_node(
                 findings.append(("port_in_use", f"port {port} of {process.name} is taken. Set first_port in the site"))
     if gpus and ((names := _gpu_names()) is not None or not cpu_will_do):
         findings += gpu_findings(names, *gpus)
+    if memory and memory.switch:
+        findings.append(("host_oom", memory.reason.removesuffix(".")))
+    elif memory:
+        warn(attempt, memory.text)
     if refusal := _py_spy_refusal():  # a run without stack dumps is still worth having
         print(f"Warning: py-spy may not attach on {me.name}, so a hang will leave no stack dumps: {refusal}")
     for warning in low_limits():

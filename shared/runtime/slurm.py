@@ -131,6 +131,15 @@ def refusal(request: Request, site: Slurm, folder: Path) -> str | None:
     return None if done.returncode == 0 else " ".join(done.stderr.split())
 
 
+def most_memory(site: Slurm) -> int | None:
+    """In bytes, of the partition's largest node. None where Slurm does not say, or was never told its nodes' memory."""
+    if shutil.which("sinfo") is None:
+        return None
+    done = _call("sinfo", "--noheader", "--exact", "--format=%m", *([f"-p{site.partition}"] if site.partition else []))
+    mebibytes = max(map(int, re.findall(r"\d+", done.stdout)), default=0)
+    return mebibytes * 2**20 if mebibytes > 1 else None
+
+
 def submit(request: Request, site: Slurm, folder: Path, function: Callable[..., None], *args: Any) -> str:
     """Run `function(*args)` once on each node. It must be importable there, and its arguments plain."""
     from submitit import SlurmExecutor

@@ -11,8 +11,8 @@ from opd.shared.spec.spec import Spec
 
 _ZERO_GRADIENTS = 3
 _ENDING_S = 120  # kept back from max_usd, for stack dumps and the teardown
-# A random teacher is about ln(vocabulary) = 12 nats from the student, and published real ones under 0.01.
-_PLAUSIBLE_FIRST_KL = (-0.1, 5.0)
+PLAUSIBLE_FIRST_KL = (-0.1, 5.0)
+"""A random teacher is about ln(vocabulary) = 12 nats from the student, and published real ones under 0.5."""
 
 
 def _lost(reason: str, cause: str | None = None) -> Outcome:
@@ -76,8 +76,8 @@ class Watchdog:
             return None
         if norms[-_ZERO_GRADIENTS:] == [0] * _ZERO_GRADIENTS:
             return _lost(f"The gradient was zero for {_ZERO_GRADIENTS} updates in a row, so nothing is being learnt.")
-        first, (low, high) = updates[0].reverse_kl, _PLAUSIBLE_FIRST_KL
-        is_judged = not self.teachers_are_probed and updates[0].update == 1
+        first, (low, high) = updates[0].reverse_kl, PLAUSIBLE_FIRST_KL
+        is_judged = not self.teachers_are_probed and updates[0].update == 1 and self.spec.recipe.sampling.is_plain
         if is_judged and first is not None and not (low < first < high and abs(first) > 1e-7):
             return _lost(
                 f"A reverse KL of {first:.3g} at update 1 is implausible: a teacher has random weights, is the "

@@ -148,6 +148,11 @@ class Sampling(Strict):
     def prompt_tokens(self) -> int:
         return self.context_tokens - self.response_tokens
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether tokens are drawn from the model's own distribution."""
+        return (self.temperature, self.top_p, self.top_k) == (1, 1, None)
+
 
 class Benchmark(Strict):
     enabled: bool = True

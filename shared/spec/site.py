@@ -55,6 +55,7 @@ class Site(Strict):
     update_timeout: Duration | None = 1800
     max_usd: Annotated[Positive, sane(10**8)] | None = None
     """A cap on the whole run, over all its stages and attempts."""
+    skip_checks: tuple[Literal["teacher_prompt", "host_memory", "logprob_gap", "policy_probe", "first_score"], ...] = ()
 
     slurm: Slurm = Slurm()
     runtimes: dict[Name, Runtime] = Field(default_factory=dict)

@@ -10,6 +10,8 @@ from opd.shared.distill.journal import Journal
 from opd.shared.distill.loop import Distillation
 from opd.shared.distill.roles import Step
 from opd.shared.distill.schedule import lr_factor
+from opd.shared.errors import RunFailed
+from opd.shared.health import Health
 from opd.shared.models.completion import Completion
 from opd.shared.spec.loader import load_recipe
 from opd.shared.tasks.problems import Problem
@@ -137,3 +139,15 @@ def test_an_applied_update_is_recorded_although_the_batch_after_it_fails(tmp_pat
     with pytest.raises(MemoryError):
         distil(tmp_path, lag=1, world=(world := RunsDry()), in_flight=in_flight)
     assert len(world.trained) == 8 * len(Journal(tmp_path).updates()) == 8 * 3
+
+
+def test_a_teacher_that_is_the_student_ends_the_run_before_anything_is_recorded(tmp_path):
+    world, health = World(), Health(load_recipe("mini", ["sampling.top_k=5"]))
+    with pytest.raises(RunFailed, match="simple_geometry teacher is 0 nats"):
+        distil(tmp_path, lag=1, geometry_mark=-1, world=world, health=health)
+    assert (Journal(tmp_path).updates(), world.saved) == ([], [])
+    _, journal = distil(tmp_path, lag=1, geometry_mark=-0.5, health=Health(health.recipe))
+    assert {(each.task, each.reverse_kl) for each in journal.samples()} == {
+        ("caesar_cipher", -2),
+        ("simple_geometry", 1),
+    }

@@ -61,3 +61,8 @@ def test_the_dollar_cap_counts_earlier_attempts():
 
 def test_the_time_limit():
     assert watchdog("site.time_limit=1h").check(3600, [], False).cause == "time_limit"
+
+
+def test_a_sharper_teacher_may_give_a_negative_reverse_kl_at_a_low_temperature():
+    dog = watchdog("sampling.temperature=0.5", teachers_are_probed=False)
+    assert dog.check(1, updates(1, reverse_kl=-0.3), True) is None

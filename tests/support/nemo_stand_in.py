@@ -50,6 +50,7 @@ def dumped(origin, prompt, response, padding=3, trained=1.0):
         "input_lengths": len(prompt + response),
         "token_ids": prompt + response + [0] * padding,
         "token_loss_mask": [0] * len(prompt) + [1] * len(response) + [0] * padding,
+        "advantages": [0.0] * len(prompt) + [-0.25] * len(response) + [0.0] * padding,
         "sample_loss_mask": trained,
     }
     return json.dumps({key: [value] for key, value in row.items()}) + "\n"

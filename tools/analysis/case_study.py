@@ -13,8 +13,10 @@ from pydantic import ValidationError
 from opd import __version__
 from opd.shared.errors import BadInput, nearest, same_name
 from opd.shared.files import read_json, write_bytes, write_json
+from opd.shared.health import Health
 from opd.shared.models.shape import Config, model_size
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.notices import warnings_of
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.unanswered import Unanswered
 from opd.shared.telemetry.hardware import Hardware
@@ -100,12 +102,13 @@ class _Analysis:
 
         found = self.missing.read(f"The captures of attempt {stretch.name}", lambda: captured(captures))
         servers, hardware = found or captured(Path(os.devnull))
-        batches = []
+        batches, health = [], Health.of(self.run, spec)
         for span, samples in self.history.with_samples(stretch):
             row = Row.model_validate(self.columns.row(span, samples, servers, hardware) | {"attempt": stretch.name})
             for sample in samples:
                 if sample.response is not None:
                     self.training.add(sample.response, sample.status, spec.recipe.sampling.thinking)
+            self.warnings += () if self.history.source else caveats.checked(health, span.update, samples)
             sizes = lengths(samples)
             tokens = sum(sizes) if len(sizes) == row.samples else None
             batches.append(reconcile.Batch(row, tokens, max(sizes, default=0)))
@@ -115,6 +118,7 @@ class _Analysis:
         self.notes += caveats.about_servers(rows, servers)
         self.warnings += caveats.contradictions(rows, hardware, spec)
         self.warnings += caveats.odd_windows(rows) if self.history.source else ()
+        self.warnings += warnings_of(stretch.attempt)
         self.warnings += caveats.diverged([span.update for span in stretch.spans])
 
     def _sum(self, column: str) -> float | None:

@@ -1,18 +1,20 @@
 """What a reader of the numbers must be told: what is missing, what disagrees, and why a column is null."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 
 from opd.shared.cost import is_gpu
 from opd.shared.engines import metric_names as names
-from opd.shared.records import Update
+from opd.shared.health import Health
+from opd.shared.records import Sample, Update
 from opd.shared.run_folder import checkpoint_name
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.unanswered import Unanswered, of_benchmarks, warnings
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis.history import History
-from opd.tools.analysis.partial_reads import ranges
+from opd.tools.analysis.partial_reads import UNREADABLE, as_we_wrote_it, ranges
 from opd.tools.analysis.schema import Row, Scores, also_as_dicts
 
 _SCRAPED = (
@@ -120,6 +122,12 @@ def odd_windows(rows: list[Row]) -> Iterator[str]:
 def unanswered(training: Unanswered, benchmarks: Scores) -> Iterator[str]:
     named = {model: tasks for model, tasks in benchmarks.items() if model != "final"}
     return warnings({"the training samples": training, **of_benchmarks(named)})
+
+
+def checked(health: Health, update: Update, samples: list[Sample]) -> Iterator[str]:
+    """The run's own checks once more, now that the base has its benchmark. Other readers name a damaged file."""
+    with contextlib.suppress(*UNREADABLE), as_we_wrote_it():
+        yield from (finding.text for finding in health.findings(update, samples))
 
 
 def diverged(updates: list[Update]) -> Iterator[str]:

@@ -59,6 +59,7 @@ class Row(_Part):
     reverse_kl: float | None = None
     grad_norm: float | None = None
     logprob_gap: float | None = None
+    sampler_kl: float | None = None
     lr: float | None = None
 
     train_tok_s_gpu: float | None = None

@@ -22,6 +22,7 @@ from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
 from opd.tools.campaign.checks import chat_template
+from opd.tools.campaign.checks.teacher_prompts import prompt_findings
 from opd.tools.campaign.models import teacher_findings, used_runtimes
 from opd.tools.report.terminal import say
 
@@ -138,6 +139,8 @@ def prepare(run: RunFolder) -> None:
         if name != "base":
             base = models.ready(spec.recipe)["base"]
             check_teachers(spec.recipe, {"base": base, name: str(folder)})  # fusing gives it the base's tokenizer
+            if findings := list(prompt_findings(spec, {"base": base, name: str(folder)})):
+                raise BadInput("\n".join(findings))
             folder = _fused(spec, folder, Path(base))
         models.add(name, source, revision, folder, commit)
     for container in _unimported(spec):

@@ -2,19 +2,24 @@
 
 import time
 import traceback
+from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.cost import spent_usd
 from opd.shared.files import log_tail, write_json
+from opd.shared.findings import Finding
 from opd.shared.plan import Deviation, Placement
 from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
+from opd.shared.runtime import host_memory
 from opd.shared.runtime.attempts import Outcome
 from opd.shared.runtime.guard import supervise
 from opd.shared.runtime.node_checks import check_node
 from opd.shared.runtime.supervisor import Supervisor
 from opd.shared.runtime.watchdog import Watchdog
 from opd.tools.campaign import smoke
+from opd.tools.campaign.checks.first_updates import UpdateChecks
 from opd.tools.campaign.checks.versions import version_difference
 
 
@@ -30,6 +35,7 @@ class TrainingWatch:
             spent_before_usd=spent_usd(self.run, spec, before=self.attempt) or 0.0,
             teachers_are_probed=any(each.teaches for each in supervisor.plan.processes),
         )
+        self.checks = UpdateChecks(spec, self.adapter, self.attempt)
         self.updates: list[Update] = []
         self.placements: list[Placement] = []
         self.watched: set[str] = set()
@@ -53,7 +59,15 @@ class TrainingWatch:
         self.next_read = began + max(1.0, 30 * (time.monotonic() - began))
         if not is_lead:
             return None
-        return self.watchdog.check(time.time(), self.updates, self.supervisor.all_started) or self._pause()
+        lost = self.watchdog.check(time.time(), self.updates, self.supervisor.all_started)
+        return self._judge() or lost or self._pause()
+
+    def _judge(self) -> Outcome | None:
+        try:
+            return self.checks(self.updates)
+        except Exception:  # noqa: BLE001 (nor must a fault in a check)
+            traceback.print_exc()
+            return None
 
     def _pause(self) -> Outcome | None:
         """Not before the saved update is on record, and so judged: some frameworks save first and log afterwards."""
@@ -68,7 +82,15 @@ class TrainingWatch:
             return None
         gpus = (layout.gpus_per_node, str(layout.gpu))
         cpu_will_do = self.adapter.runs_on_cpu and layout.device != "cuda"
-        return check_node(self.attempt, supervisor.board, supervisor.plan, supervisor.node, gpus, cpu_will_do)
+        node = supervisor.node
+        return check_node(self.attempt, supervisor.board, supervisor.plan, node, gpus, cpu_will_do, self._memory())
+
+    def _memory(self) -> Finding | None:
+        spec, node = self.spec, self.supervisor.node
+        if (student := Models(self.run).ready(spec.recipe).get("base")) is None:
+            return None
+        name, gpus = self.supervisor.allocation.nodes[node].name, spec.layout.nodes[node].trainer_gpus
+        return host_memory.save_finding(spec, Path(student), gpus, host_memory.usable_bytes(), f"Node {name}")
 
     def _gpu_roles(self) -> dict[int, str]:
         me = self.supervisor.allocation.nodes[self.supervisor.node]

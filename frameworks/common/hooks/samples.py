@@ -1,12 +1,30 @@
 """Recording trained samples, for the host to score."""
 
 import json
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 FOLDER = "samples"
-FIELDS = ("task", "problem_id", "prompt_tokens", "response_tokens", "status", "policy_version", "response")
+FIELDS = (
+    "task",
+    "problem_id",
+    "prompt_tokens",
+    "response_tokens",
+    "status",
+    "policy_version",
+    "response",
+    "reverse_kl",
+)
+
+
+def reverse_kl(sampler: Sequence[float] | None, teacher: Sequence[float] | None) -> float | None:
+    """Of one response, from each side's log-probability of its tokens."""
+    if not sampler or not teacher or len(sampler) != len(teacher):
+        return None
+    mean = (sum(sampler) - sum(teacher)) / len(sampler)
+    return mean if math.isfinite(mean) else None
 
 
 def record_samples(attempt: Path, update: int, samples: Iterable[Mapping[str, Any]]) -> None:

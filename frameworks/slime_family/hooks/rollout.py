@@ -12,7 +12,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ...common.hooks.samples import record_samples
+from ...common.hooks.samples import record_samples, reverse_kl
 from .buffer import Buffer, Job, Limits
 from .engines import log_engines, syncs_seen
 from .teachers import Teachers
@@ -108,6 +108,7 @@ def _row(job: Job, sample: Any) -> dict[str, object]:
         "status": _STATUS.get(sample.status.value),
         "policy_version": job.version,
         "response": sample.response,
+        "reverse_kl": reverse_kl(*(getattr(sample, f"{side}_log_probs", None) for side in ("rollout", "teacher"))),
     }
 
 

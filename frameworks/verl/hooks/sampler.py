@@ -5,14 +5,14 @@ import math
 import time
 import traceback
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import transfer_queue as tq
 from verl.trainer.ppo.v1.replay_buffer import ReplayBufferAsync
 
-from ...common.hooks.samples import record_samples
+from ...common.hooks.samples import record_samples, reverse_kl
 from .records import BATCHES, ROLES, append
 from .roles import roles
 
@@ -20,11 +20,17 @@ _TRAIN = "train"
 _SCORES = ("rollout_log_probs", "teacher_logprobs")
 
 
+def _scores(batch: Any) -> Iterator[tuple[Any, Any]]:
+    """The sampler's and the teacher's, of each response's tokens. The teacher's entry i is of token i + 1."""
+    for sampler, teacher in zip(*(batch[field].unbind() for field in _SCORES), strict=True):
+        yield sampler, teacher[-len(sampler) - 1 : -1]
+
+
 def _reverse_kl(batch: Any) -> float | None:
     """The sampler's log-probability minus the teacher's, by token. verl logs only its loss, which holds the ratio."""
     total, tokens = 0.0, 0
-    for sampler, teacher in zip(*(batch[field].unbind() for field in _SCORES), strict=True):
-        total += float(sampler.sum() - teacher[-len(sampler) - 1 : -1].sum())  # the teacher's entry i is of token i + 1
+    for sampler, teacher in _scores(batch):
+        total += float(sampler.sum() - teacher.sum())
         tokens += len(sampler)
     return total / tokens if tokens and math.isfinite(total) else None
 
@@ -106,8 +112,11 @@ class Sampler(ReplayBufferAsync):
                 "status": "length" if tag["response_len"] >= self.sampler_kwargs.response_tokens else "stop",
                 "policy_version": tag["min_global_steps"],
                 "response": extra.get("reward_extra_info", {}).get("response"),
+                "reverse_kl": reverse_kl(*(side.flatten().tolist() for side in scores)),
             }
-            for tag, task, info, extra in zip(batch.tags, *(found[field] for field in fields), strict=True)
+            for tag, scores, task, info, extra in zip(
+                batch.tags, _scores(found), *(found[field] for field in fields), strict=True
+            )
         )
         record_samples(self.attempt, update, samples)
         size = {"samples": len(batch.keys), "tokens": sum(tag["seq_len"] for tag in batch.tags)}

@@ -104,8 +104,8 @@ def test_samples_lose_their_padding_and_are_decoded_with_the_runs_own_tokenizer(
     (tmp_path / "nemo-rl").mkdir()
     tokenizer.save(str(tmp_path / "nemo-rl" / "tokenizer.json"))
     assert [tuple(vars(sample).values()) for sample in adapter.samples(launch.folder)] == [
-        (1, "a", "a-1", 2, 2, "stop", None, "yes"),
-        (1, "a", "a-1", 1, 4, "length", None, "yes yes yes yes"),
+        (1, "a", "a-1", 2, 2, "stop", None, "yes", 0.25),
+        (1, "a", "a-1", 1, 4, "length", None, "yes yes yes yes", 0.25),
     ]
 
 

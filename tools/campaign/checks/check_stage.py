@@ -26,7 +26,7 @@ from opd.tools.evaluation.serving import Fleet, engine_processes
 
 _PASSED = "passed.json"
 _ENGINE = "engine-flags"
-_NO_BEARING = {"name", "max_usd", "time_limit", "startup_timeout", "update_timeout", "smoke"}
+_NO_BEARING = {"name", "max_usd", "time_limit", "startup_timeout", "update_timeout", "smoke", "skip_checks"}
 """Of the site. Raising a budget or a limit repeats no check."""
 
 

@@ -15,11 +15,13 @@ from opd.shared.errors import BadInput
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
-from opd.shared.runtime import slurm
+from opd.shared.runtime import host_memory, slurm
 from opd.shared.runtime.containers import container_of
+from opd.shared.sizes import size_texts
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
 from opd.shared.spec.spec import Spec
+from opd.tools.campaign.checks import teacher_prompts
 from opd.tools.campaign.models import IS_THE_STUDENT, teacher_findings, used_runtimes
 from opd.tools.campaign.preview import preview
 from opd.tools.evaluation.serving import Fleet
@@ -146,6 +148,8 @@ def _glimpse(source: str, revision: str | None) -> tuple[str, int] | None:
     try:
         files = model_info(source, revision=revision, files_metadata=True, timeout=15).siblings or []
         folder = Path(hf_hub_download(source, "tokenizer.json", revision=revision)).parent
+        for name in {each.rfilename for each in files}.intersection(teacher_prompts.FILES):
+            hf_hub_download(source, name, revision=revision)
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.GatedRepoError):
         raise BadInput(
             f"the hub has no model {source} that you may read. Check its name and revision, or export HF_TOKEN."
@@ -168,7 +172,17 @@ def _disk_findings(needs: list[tuple[str, Path, int]]) -> Iterator[str]:
     for shares in disks.values():
         if (needed := sum(size for *_, size in shares)) > (free := _free_bytes(shares[0][1])):
             listing = ", ".join(what for what, *_ in shares)
-            yield f"The disk has {free / 1e9:,.0f} GB free, but needs about {needed / 1e9:,.0f} GB for {listing}."
+            had, wanted = size_texts(free, needed)
+            yield f"The disk has {had} free, but needs about {wanted} for {listing}. Make room, or use another disk."
+
+
+def _memory_findings(spec: Spec, student: str | None) -> Iterator[str]:
+    """Against the largest node that the job could get. Each node checks its own memory as well."""
+    if student and spec.layout.place.has_slurm and (has := slurm.most_memory(spec.site.slurm)):
+        gpus = max(node.trainer_gpus for node in spec.layout.nodes)
+        found = host_memory.save_finding(spec, Path(student), gpus, has, "The largest node that Slurm lists")
+        if found and found.switch:
+            yield found.reason
 
 
 def model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
@@ -186,10 +200,14 @@ def model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
     adapter = adapter_for(spec.framework)
     left = [update for update in spec.recipe.checkpoints if update > adapter.resume_point(run)]
     absent = {name for name, folder in folders.items() if not any(Path(folder).glob("*.safetensors"))}
+    if left:
+        yield from teacher_prompts.prompt_findings(spec, folders)
+        yield from _memory_findings(spec, None if "base" in absent else folders.get("base"))
+    count = len(left) * members
     each_checkpoint = sizes.get("base", 0) * (3 if adapter.runs_on_cpu else _CHECKPOINT_FACTOR)
     yield from _disk_findings(
         [
-            (f"{len(left) * members} checkpoints", run.path, len(left) * members * each_checkpoint),
+            (f"{count} checkpoint{'' if count == 1 else 's'}", run.path, count * each_checkpoint),
             ("the models", Path(HF_HUB_CACHE), sum(sizes[name] for name in absent)),
             ("fused teachers", spec.site.cache, sum(sizes[name] for name in absent - {"base"})),
         ]

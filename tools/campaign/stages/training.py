@@ -4,6 +4,7 @@ from opd.frameworks.registry import adapter_for
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.allocation import HOST, usable_cores
 from opd.shared.runtime.local import launched
+from opd.shared.runtime.notices import warnings_of
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.spec import Spec
@@ -33,7 +34,12 @@ def _launch_training(campaign: Campaign) -> None:
     with claimed_ports(count=adapter.local_ports) as ports, progress("Training", spec.recipe.updates) as report:
         plan = campaign.training_plan(campaign.launch(attempt, [HOST], usable_cores(), ports))
 
+        said: set[str] = set()
+
         def show() -> None:
+            for warning in sorted(set(warnings_of(attempt)) - said):
+                said.add(warning)
+                say(f"Warning: {warning}")
             last = next(reversed(adapter.updates(attempt.path)), None)
             if last is None:
                 report(finished, "starting")

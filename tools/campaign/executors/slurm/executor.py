@@ -9,6 +9,7 @@ from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.lock import locked
+from opd.shared.runtime.notices import warnings_of
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import smoke
 from opd.tools.campaign.assets import check_prompts
@@ -79,7 +80,8 @@ class Slurm(Executor):
             waits = "" if job.reason == "None" else f" ({job.reason})"
             return "queued", ours.stage, f"Job {ours.id} is in the queue{waits}. {chain.message}".strip()
         if (job and not job.is_over) or chain.is_active() or Chain.of(run) != chain:
-            return "running", ours.stage, chain.message
+            doubts = (f"Warning: {text}" for each in run.attempts("train")[-1:] for text in warnings_of(each))
+            return "running", ours.stage, "\n".join([chain.message, *doubts]).strip()
         return "stopped", ours.stage, f"It has no job in Slurm. The same `opd run` resumes. {chain.message}".strip()
 
     def cancel(self, runs: list[RunFolder], asked: Path) -> None:
