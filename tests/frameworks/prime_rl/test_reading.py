@@ -72,8 +72,8 @@ def test_samples_are_those_of_finished_updates_with_the_thought_put_back(tmp_pat
     for step, each in traces.items():
         append(output / "run_default" / "rollouts" / f"step_{step}" / "train" / "effective" / "traces.jsonl", [each])
     assert [tuple(vars(sample).values()) for sample in PrimeRL().samples(tmp_path)] == [
-        (9, "a", "a-1", 7, 3, "stop", 7, "hm</think><answer>?</answer>"),
-        (10, "b", "b-1", 7, 3, "length", 9, "still"),
+        (9, "a", "a-1", 7, 3, "stop", 7, "hm</think><answer>?</answer>", None),
+        (10, "b", "b-1", 7, 3, "length", 9, "still", None),
     ]
 
 
