@@ -43,6 +43,9 @@ def _map_recipe(ledger: Ledger) -> None:
     ledger.note("optimizer.clip_grad_norm", "AdamParams.grad_clip_norm", adam.clip_grad_norm)
     ledger.deviate("optimizer.master_weights", "The service chooses the precision.")
     ledger.deviate("tasks", "The shares and the routing are the recipe's, but the teachers are on the service.")
+    if sampling.temperature != 1:
+        reason = "the service may score its samples at this temperature, but scores a teacher at 1. Use 1."
+        ledger.refuse("sampling.temperature", reason)
     ledger.note("sampling.temperature", "SamplingParams.temperature", sampling.temperature)
     ledger.note("sampling.top_p", "SamplingParams.top_p", sampling.top_p)
     ledger.note("sampling.top_k", "SamplingParams.top_k", sampling.top_k or -1)
@@ -98,12 +101,12 @@ class HostedAdapter(Adapter):
                 reason=f"{capped}The advantage takes the student's log-probability from the weights that sampled, "
                 "which are an update older than those that train.",
             )
-        for name, neutral in (("temperature", 1), ("top_p", 1), ("top_k", None)):
+        for name, neutral in (("top_p", 1), ("top_k", None)):
             if getattr(recipe.sampling, name) != neutral:
                 yield Deviation(
                     field=f"sampling.{name}",
-                    reason="The service may report a sample's log-probabilities after temperature and truncation, "
-                    "while teacher and trainer use neither, which changes the objective.",
+                    reason="The service may report a sample's log-probabilities after truncation, "
+                    "while teacher and trainer use none, which changes the objective.",
                 )
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:

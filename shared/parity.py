@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from pydantic import BaseModel
 
 from opd.shared.errors import BadInput
-from opd.shared.plan import Deviation, Plan, Setting
+from opd.shared.plan import Deviation, Plan, Process, Setting
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
@@ -100,6 +100,7 @@ class Ledger:
         self.spec = spec
         self.settings: list[Setting] = []
         self.deviations: list[Deviation] = []
+        self.warnings: list[str] = []
         self.passed: dict[str, Any] = {}
         """By the framework's key: what to render into its flags or config."""
         self.expected: dict[str, object] = {}
@@ -125,6 +126,15 @@ class Ledger:
 
     def deviate(self, field: str, reason: str) -> None:
         self.deviations.append(Deviation(field=_known(field), reason=reason))
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def plan(self, processes: list[Process], files: dict[str, str]) -> Plan:
+        return Plan(
+            processes=processes, files=files, settings=self.settings, deviations=self.deviations, warnings=self.warnings
+        )
 
     def refuse(self, field: str, reason: str) -> NoReturn:
         """`reason` gives the cause and the mend."""

@@ -83,6 +83,8 @@ class Plan(_Data):
     """Text to write, by path within the attempt's folder."""
     settings: list[Setting] = Field(default_factory=list)
     deviations: list[Deviation] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    """Of what is done as it was asked, and may well fail or be slow."""
 
     @model_validator(mode="after")
     def _startable(self) -> Self:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from opd.shared.errors import BadInput
+from opd.shared.parity import Ledger
 from opd.shared.spec.layout import Layout, Role
 from opd.shared.spec.loader import builtin_layouts
 from opd.shared.spec.recipe import Recipe
@@ -16,6 +17,16 @@ Obstacle = Callable[[Layout, Recipe], str | None]
 def gpus_by_node(layout: Layout, recipe: Recipe, role: Role) -> list[int]:
     """The role's GPUs on each node that has any."""
     return list(Counter(slot.node for slot in layout.slots(recipe) if slot.role == role for _ in slot.gpus).values())
+
+
+def warn_of_tensors_across_nodes(ledger: Ledger) -> None:
+    """For Megatron, whose tensor-parallel groups are neighbouring ranks. No engine of a layout spans nodes."""
+    layout = ledger.spec.layout
+    if any(gpus % layout.trainer.tensor_parallel for gpus in gpus_by_node(layout, ledger.spec.recipe, "trainer")):
+        ledger.warn(
+            "layout.trainer.tensor_parallel: a group spans nodes, so every layer waits for the network. "
+            "Use a size that divides a node's trainer GPUs."
+        )
 
 
 def _why_not(layout: Layout, recipe: Recipe, obstacle: Obstacle) -> str | None:

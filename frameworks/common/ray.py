@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from opd.frameworks.common.staging import hook, in_runtime
 from opd.shared.adapter import Launch
+from opd.shared.errors import BadInput
 from opd.shared.plan import Process
+from opd.shared.runtime.allocation import scratch_for
 from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
 
@@ -21,6 +23,8 @@ _AGENTS = (
     "metrics-export-port",
 )
 _HEAD_ONLY = ("port", "ray-client-server-port")
+_LONGEST_SOCKET = "ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store"  # with the highest process id
+_SOCKET_BYTES = 107
 _ENV = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DEDUP_LOGS": "0",  # it would fold lines that differ only in their numbers
@@ -40,6 +44,16 @@ class RayCluster:
     ready: str = "ray-ready"
 
 
+def _require_short_scratch(spec: Spec, launch: Launch) -> None:
+    over = len(bytes(scratch_for(spec.site, launch.folder) / _LONGEST_SOCKET)) - _SOCKET_BYTES
+    if over > 0:
+        length = len(bytes(spec.site.scratch_dir))
+        raise BadInput(
+            f"Site {spec.site.name}: scratch_dir: {spec.site.scratch_dir} is too long for Ray's sockets, whose paths "
+            f"may have {_SOCKET_BYTES} bytes. It has {length}: choose one of up to {length - over}, or a link to it."
+        )
+
+
 def ray_cluster(
     spec: Spec,
     launch: Launch,
@@ -55,6 +69,7 @@ def ray_cluster(
     Actors inherit `env`, which must hold `hook_env`, and their node's `node_env`. `keeps_roles` is False for a
     framework that may put any role on any of these GPUs.
     """
+    _require_short_scratch(spec, launch)
     nodes = sorted({0, *(slot.node for slot in slots)})
     first = launch.ports.start + FREE_PORTS
     address = f"{launch.hosts[0]}:{first + len(_AGENTS)}"

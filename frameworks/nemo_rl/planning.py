@@ -118,7 +118,7 @@ def plan(spec: Spec, launch: Launch) -> Plan:
         **staging.hook_files("nemo_rl"),
     }
     processes = [*setup, *ray.processes, roles, driver]
-    return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
+    return ledger.plan(processes, files)
 
 
 def export(spec: Spec, launch: Launch, step: Path, target: Path) -> Plan:

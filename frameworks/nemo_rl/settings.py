@@ -5,6 +5,9 @@ Its own distillation example is no base for ours: that one drops cut responses a
 
 import math
 
+from opd.frameworks.common import raw_settings as raw
+from opd.frameworks.common.layouts import warn_of_tensors_across_nodes
+from opd.frameworks.common.model_facts import expert_parallel, experts_of
 from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.nemo_rl.places import OUTPUT, PROMPTS, checkpoints
 from opd.frameworks.nemo_rl.prompts import agent
@@ -95,7 +98,7 @@ def _sampling(ledger: Ledger) -> None:
     ledger.expect("sampling.context_tokens", f"{GENERATION}.vllm_cfg.max_model_len", sampling.context_tokens)
 
 
-def _trainer(ledger: Ledger) -> None:
+def _trainer(ledger: Ledger, launch: Launch) -> None:
     spec, trainer = ledger.spec, ledger.spec.layout.trainer
     packed, context = trainer.tokens_per_gpu * trainer.context_parallel, spec.recipe.sampling.context_tokens
     if packed < context:
@@ -117,7 +120,9 @@ def _trainer(ledger: Ledger) -> None:
         ledger.set("layout.trainer.tokens_per_gpu", f"policy.sequence_packing.{use}_mb_tokens", packed)
     ledger.set("layout.trainer.tensor_parallel", f"{MEGATRON}.tensor_model_parallel_size", trainer.tensor_parallel)
     ledger.set("layout.trainer.sequence_parallel", f"{MEGATRON}.sequence_parallel", trainer.sequence_parallel)
-    ledger.set("layout.trainer.expert_parallel", f"{MEGATRON}.expert_model_parallel_size", trainer.expert_parallel)
+    shards = expert_parallel(ledger, launch)
+    ledger.set("layout.trainer.expert_parallel", f"{MEGATRON}.expert_model_parallel_size", shards)
+    warn_of_tensors_across_nodes(ledger)
     ledger.set("layout.trainer.context_parallel", f"{MEGATRON}.context_parallel_size", trainer.context_parallel)
     multiple = math.lcm(8, 2 * trainer.context_parallel * trainer.tensor_parallel, spec.layout.teacher.tensor_parallel)
     ledger.set("layout.trainer.context_parallel", "policy.make_sequence_length_divisible_by", multiple)
@@ -160,9 +165,10 @@ def _teachers(ledger: Ledger, launch: Launch) -> None:
     ledger.set("layout.teacher.tensor_parallel", f"{each}.tensor_model_parallel_size", split)
     ledger.set(FRAMEWORK, f"{each}.megatron_cfg_overrides.sequence_parallel", split > 1)  # else it takes the trainer's
     # Tensor parallelism leaves the experts whole, and at the default of 1 every GPU would hold them all.
-    ledger.set(
-        FRAMEWORK, f"{each}.expert_model_parallel_size", math.gcd(layout.trainer.expert_parallel, layout.gpus_per_node)
-    )
+    counts = (experts_of(ledger, launch, f"teacher-{task}") for task in recipe.teachers)
+    experts = [count or 1 for count in counts if count is not None]  # Megatron refuses more than 1 for a dense one
+    shards = math.gcd(layout.trainer.expert_parallel, layout.gpus_per_node, *experts)
+    ledger.set(FRAMEWORK, f"{each}.expert_model_parallel_size", shards)
     ledger.set(FRAMEWORK, f"{each}.micro_batch_size", 1)
     ledger.deviate(
         "layout.teacher.memory_fraction",
@@ -209,16 +215,34 @@ def _files(ledger: Ledger, launch: Launch) -> None:
     ledger.set(FRAMEWORK, "logger.monitor_gpus", False)  # it needs Ray's dashboard
 
 
+def _rules(ledger: Ledger) -> list[raw.Rule]:
+    return [
+        raw.read_by_us("logger.log_dir logger.tensorboard_enabled", "its TensorBoard events"),
+        raw.read_by_us("env.should_log_nemo_gym_responses env.should_use_nemo_gym", "its trained samples"),
+        raw.read_by_us("checkpointing.checkpoint_dir", "its checkpoints"),
+        raw.read_by_us("checkpointing.enabled", "its checkpoints", raw.is_off),
+        raw.set_by_recipe("checkpointing.save_period", "checkpoint_every"),
+        raw.set_by_recipe("grpo.max_num_steps", "updates"),
+        raw.keeps_too_few("checkpointing.keep_top_k", ledger),
+        raw.Rule(
+            "checkpointing.pretrained_checkpoint checkpointing.pretrained_checkpoint.*",
+            "the teachers would load it in place of their own weights. Give it as student.model.",
+        ),
+        raw.unpinned_experts(f"{GENERATION}.vllm_kwargs.moe_backend"),
+        raw.lora(f"{MEGATRON}.peft.enabled"),
+    ]
+
+
 def account(spec: Spec, launch: Launch) -> Ledger:
     ledger = Ledger(spec)
     _batch(ledger, launch)
     _loss(ledger)
     _optimizer(ledger)
     _sampling(ledger)
-    _trainer(ledger)
+    _trainer(ledger, launch)
     _engines(ledger)
     _teachers(ledger, launch)
     _data(ledger, launch)
     _files(ledger, launch)
-    add_site_sections(ledger)
+    add_site_sections(ledger, _rules(ledger), for_vllm="vllm_kwargs")
     return ledger

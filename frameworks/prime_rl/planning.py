@@ -190,4 +190,4 @@ def plan(spec: Spec, launch: Launch) -> Plan:
         spec, "orchestrator", program, "orchestrator", node=network.node, gpus=(), env=env, after=waits_for
     )
     processes = [*setup, *_services(spec, launch, network, env), *_trainers(spec, launch, network, env), orchestrator]
-    return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
+    return ledger.plan(processes, files)

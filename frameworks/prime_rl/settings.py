@@ -2,6 +2,8 @@
 
 import re
 
+from opd.frameworks.common import raw_settings as raw
+from opd.frameworks.common.model_facts import check_headroom, expert_parallel, pin_moe_backend
 from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, TRAINER_OUTPUT, Network, state_folder
 from opd.shared.adapter import Launch
@@ -12,6 +14,7 @@ PROGRAMS = ("trainer", "orchestrator", "policy", "teacher")
 TASK_PACKAGE = "rg_tasks"
 ADAM_EPS = 1e-8
 """PyTorch's default, which Prime-RL has no key for."""
+_BATCHED_TOKENS = 8192  # vLLM's default for a server on a GPU of 80 GB or more
 GRADIENT_ERROR = 0.23
 """The largest that its loss gave against the reference's, on the fixed batch, rounded up. See docs/validation.md."""
 
@@ -102,11 +105,9 @@ def _sampling(ledger: Ledger) -> None:
     sampling = recipe.sampling
     ledger.set("sampling.thinking", "orchestrator.renderer.name", renderer(recipe.student.model))
     ledger.set("sampling.thinking", "orchestrator.renderer.enable_thinking", sampling.thinking)
-    if sampling.temperature > 2:
-        ledger.refuse("sampling.temperature", "it allows at most 2.")
     ledger.set("sampling.temperature", "orchestrator.train.sampling.temperature", sampling.temperature)
     if sampling.temperature != 1:
-        ledger.deviate("sampling.temperature", "Teachers score at temperature 1, which changes the objective.")
+        ledger.refuse("sampling.temperature", raw.TEACHERS_SCORE_AT_1)
     if sampling.top_p != 1:
         ledger.refuse("sampling.top_p", "it trains on the whole distribution only. Use 1.")
     if sampling.top_k is not None:
@@ -121,7 +122,7 @@ def _sampling(ledger: Ledger) -> None:
     ledger.set("sampling.context_tokens", "teacher.model.max_model_len", sampling.context_tokens + 1)  # it writes one
 
 
-def _trainer(ledger: Ledger, network: Network) -> None:
+def _trainer(ledger: Ledger, launch: Launch, network: Network) -> None:
     trainer, context = ledger.spec.layout.trainer, ledger.spec.recipe.sampling.context_tokens
     packed = trainer.tokens_per_gpu * trainer.context_parallel
     if packed < context:
@@ -130,7 +131,10 @@ def _trainer(ledger: Ledger, network: Network) -> None:
             f"times context_parallel it is {packed}, so samples of up to {context} tokens would be cut. Raise either.",
         )
     ledger.set("layout.trainer.tokens_per_gpu", "trainer.model.seq_len", packed)
-    ledger.set("layout.trainer.expert_parallel", "trainer.model.ep", trainer.expert_parallel)
+    shards = expert_parallel(ledger, launch)
+    if shards > 1 and shards % trainer.context_parallel:
+        ledger.refuse("layout.trainer.expert_parallel", "it must be 1, or a multiple of context_parallel.")
+    ledger.set("layout.trainer.expert_parallel", "trainer.model.ep", shards)
     ledger.set("layout.trainer.context_parallel", "trainer.model.cp", trainer.context_parallel)
     # The default, ring, passes validation and then raises on linear attention.
     ledger.set("layout.trainer.context_parallel", "trainer.model.cp_style", "ulysses")
@@ -148,12 +152,15 @@ def _trainer(ledger: Ledger, network: Network) -> None:
     ledger.note("layout.nodes", "torchrun --nproc-per-node", len(network.trainers[0].gpus))
 
 
-def _engines(ledger: Ledger, network: Network) -> None:
+def _engines(ledger: Ledger, launch: Launch, network: Network) -> None:
     layout, patience = ledger.spec.layout, ledger.spec.site.startup_timeout
     for role, engine in (("policy", layout.policy), ("teacher", layout.teacher)):
         ledger.set(f"layout.{role}.tensor_parallel", f"{role}.parallel.tp", engine.tensor_parallel)
         ledger.set(f"layout.{role}.memory_fraction", f"{role}.gpu_memory_utilization", engine.memory_fraction)
         ledger.set(FRAMEWORK, f"{role}.router", None)  # upstream gives every engine a router, and moves its port
+    pin_moe_backend(ledger, launch, "policy.vllm_extra.moe_backend", "base")
+    teachers = (f"teacher-{task}" for task in ledger.spec.recipe.teachers)
+    pin_moe_backend(ledger, launch, "teacher.vllm_extra.moe_backend", *teachers)  # they share one config
     # CUDA graphs need linear attention's state for 1,024 sequences, which a teacher's share of memory may not hold.
     ledger.set(FRAMEWORK, "teacher.model.enforce_eager", True)
     policy = network.serving(None)
@@ -188,14 +195,45 @@ def _files(ledger: Ledger, launch: Launch) -> None:
     ledger.set(FRAMEWORK, "orchestrator.ckpt.skip_progress", True)  # an attempt's prompts begin where it resumes
 
 
+def _rules(ledger: Ledger) -> list[raw.Rule]:
+    return [
+        raw.read_by_us("*.file_monitor", "its metrics", raw.is_off),
+        raw.read_by_us("*.file_monitor.filename trainer.output_dir", "its metrics"),
+        raw.read_by_us("orchestrator.output_dir *.train.*.taskset.id *.train.source.?.name", "its samples"),
+        raw.read_by_us("*.vllm_extra.disable_log_stats", "the engines' counters"),
+        raw.read_by_us(
+            "trainer.ckpt.output_dir *.ckpt.resume_step *.ckpt.weights_only *.ckpt.skip_gather_master_weights "
+            "*.ckpt.weights.save_format",
+            "its checkpoints",
+        ),
+        raw.read_by_us("trainer.ckpt.weights", "its checkpoints", lambda value: value in (None, "None", False)),
+        raw.set_by_recipe("trainer.ckpt.interval", "checkpoint_every"),
+        raw.set_by_recipe("trainer.max_steps orchestrator.max_steps", "updates"),
+        raw.keeps_too_few("trainer.ckpt.keep_last", ledger),
+        raw.Rule(
+            "*.bench *.bench.* *.data.fake.* *.debug.*",
+            "it would not train the recipe's student on its data. Remove it.",
+        ),
+        raw.Rule("teacher.model.name *.server.host *.server.port", "the plan gives each server its own. Remove it."),
+        raw.random_teacher("teacher.vllm_extra.load_format", ledger),
+        raw.Rule("policy.vllm_extra.load_format", "it would sample from random weights. Remove it.", raw.is_dummy),
+        raw.tempered("orchestrator.train.*.temperature"),
+        raw.unpinned_experts("policy.vllm_extra.moe_backend"),
+        raw.Rule("trainer.model.lora.*", "its weight sync by NCCL cannot carry a LoRA. Remove it."),
+    ]
+
+
 def account(spec: Spec, launch: Launch, network: Network) -> Ledger:
     ledger = Ledger(spec)
     _batch(ledger, launch)
     _tasks(ledger, launch, network)
     _optimizer(ledger)
     _sampling(ledger)
-    _trainer(ledger, network)
-    _engines(ledger, network)
+    _trainer(ledger, launch, network)
+    _engines(ledger, launch, network)
     _files(ledger, launch)
-    add_site_sections(ledger)
+    add_site_sections(ledger, _rules(ledger), for_vllm="vllm_extra")
+    passed = ledger.passed
+    fraction = passed.get("teacher.vllm_extra.gpu_memory_utilization", passed["teacher.gpu_memory_utilization"])
+    check_headroom(ledger, launch, fraction, passed.get("teacher.vllm_extra.max_num_batched_tokens", _BATCHED_TOKENS))
     return ledger

@@ -99,7 +99,7 @@ class Reference(Adapter):
         if _RUNTIME in spec.site.runtimes:
             processes = _in_own_runtime(processes, spec, launch)
             files |= staging.hook_files()
-        return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
+        return ledger.plan(processes, files)
 
     def updates(self, attempt: Path) -> list[Update]:
         return Journal(attempt).updates()

@@ -1,7 +1,7 @@
 """How the reference follows each field. Its trainer reads the recipe itself, so there is no parser to check."""
 
 from opd.shared.distill.accounting import note_loop
-from opd.shared.parity import MEASURED, Ledger
+from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
 
 _NO_PARALLELISM = {
     "trainer.tensor_parallel": 1,
@@ -26,6 +26,8 @@ def map_recipe(ledger: Ledger) -> None:
     for name in ("temperature", "top_p", "top_k"):
         ledger.note(f"sampling.{name}", name, getattr(recipe.sampling, name))
     ledger.note("sampling.response_tokens", "max_tokens", recipe.sampling.response_tokens)
+    if ledger.spec.site.runtime("reference").settings:
+        ledger.deviate(FRAMEWORK, "It has no raw settings, so runtimes.reference.settings is not used.")
     if recipe.max_policy_lag > 1:
         ledger.deviate("max_policy_lag", "The lag never exceeds 1, although the recipe would allow more.")
     if recipe.sampling.temperature != 1:

@@ -106,6 +106,7 @@ class SlimeFamily(Adapter):
 
     def _map_site(self, ledger: Ledger) -> None:
         raw, flag = settings.site_flags(ledger.spec), "--train-env-vars"
+        settings.vet_site_flags(ledger, raw)
         ledger.set(FRAMEWORK, flag, _TRAINER_ENV)  # for the trainer's ranks alone: SGLang cannot have it
         if isinstance(theirs := raw.get(flag), dict):
             ledger.set(SITE, flag, {**_TRAINER_ENV, **theirs})
@@ -164,7 +165,7 @@ class SlimeFamily(Adapter):
             after=["data", ray.ready, *(teacher.name for teacher in teachers)],
         )
         processes = [*setup, *teachers, *ray.processes, driver]
-        return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
+        return ledger.plan(processes, files)
 
     def convert(self, spec: Spec, launch: Launch) -> Plan | None:
         saved = Checkpoints(launch.run)

@@ -4,41 +4,23 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from opd.frameworks.common.model_facts import KNOWN
 from opd.shared.files import read_json
 from opd.shared.models.shape import Config, language_model
 from opd.shared.parity import Ledger
 
 Flags = dict[str, JsonValue]
 
-_QWEN_35B_A3B = {
-    "model_type": "qwen3_5_moe",
-    "num_hidden_layers": 40,
-    "hidden_size": 2048,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 2,
-    "head_dim": 256,
-    "vocab_size": 248_320,
-    "rms_norm_eps": 1e-6,
-    "rope_theta": 10_000_000,
-    "partial_rotary_factor": 0.25,
-    "num_experts": 256,
-    "num_experts_per_tok": 8,
-    "moe_intermediate_size": 512,
-    "shared_expert_intermediate_size": 512,
-    "mtp_num_hidden_layers": 1,
-}
-_KNOWN = {"Qwen/Qwen3.5-35B-A3B": _QWEN_35B_A3B, "Qwen/Qwen3.6-35B-A3B": _QWEN_35B_A3B}
-"""For a plan that is made before the model is downloaded."""
 _TYPES = ("qwen3", "qwen3_moe", "qwen3_5_moe")
 
 
 def _config(ledger: Ledger, folder: str) -> Config:
     path, name = Path(folder) / "config.json", ledger.spec.recipe.student.model
     if not path.is_file():
-        if name not in _KNOWN:
+        if name not in KNOWN:
             mend = "Download it (`hf download NAME --local-dir FOLDER`) and give the folder."
             ledger.refuse("student.model", f"Megatron must be told the shape of {name}, from its config.json. {mend}")
-        return _KNOWN[name]
+        return KNOWN[name]
     whole = read_json(path)
     if not isinstance(whole, dict) or whole.get("model_type") not in _TYPES:
         mend = f"Use a model of type {', '.join(_TYPES)}, or another framework."

@@ -1,6 +1,7 @@
 """The recipe and the layout as flags. Comments give upstream's default where ours differs."""
 
-from opd.frameworks.common.layouts import gpus_by_node
+from opd.frameworks.common import raw_settings as raw
+from opd.frameworks.common.layouts import gpus_by_node, warn_of_tensors_across_nodes
 from opd.frameworks.common.staging import hook
 from opd.frameworks.slime_family.model import Flags, expert_count
 from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
@@ -10,6 +11,9 @@ from opd.shared.spec.spec import Spec
 
 CONTEXT_MARGIN = 8
 """SGLang keeps a few positions of its context to itself."""
+
+_OWN_SGLANG_FLAGS = "router-|server-concurrency|config$|true-on-policy-contract"
+"""The frameworks keep these to themselves, or to their build of SGLang."""
 
 GRADIENT_ERRORS = {"miles": 2e-3, "slime": 1e-6}
 """The largest that tests/frameworks/slime_family/test_real_gradients.py finds, rounded up."""
@@ -34,8 +38,53 @@ def obstacle(layout: Layout, recipe: Recipe) -> str | None:
 
 
 def site_flags(spec: Spec) -> Flags:
-    raw = spec.site.runtime(spec.framework).settings
-    return {"--" + key.lstrip("-").replace("_", "-"): value for key, value in raw.items()}
+    given = spec.site.runtime(spec.framework).settings
+    return {"--" + key.lstrip("-").replace("_", "-"): value for key, value in given.items()}
+
+
+def _rules(flags: Flags) -> list[raw.Rule]:
+    rules = [
+        raw.read_by_us(
+            "--rollout-function-path --custom-config-path --custom-rollout-log-function-path", "its samples and metrics"
+        ),
+        raw.read_by_us("env.RAY_DEDUP_LOGS", "the lines of its log", lambda value: not raw.is_off(value)),
+        raw.read_by_us("env.RAY_LOG_TO_DRIVER", "the lines of its log", raw.is_off),
+        raw.read_by_us("--save --save-hf --load --start-rollout-id", "its checkpoints"),
+        raw.set_by_recipe("--save-interval", "checkpoint_every"),
+        raw.set_by_recipe("--num-rollout --num-epoch --debug-exit-after-rollout", "updates"),
+        raw.Rule(
+            "--no-save-optim --no-load-optim",
+            "With the site's settings, a resumed run lacks Adam's state.",
+            declares="checkpoint_every",
+        ),
+        raw.Rule(
+            "--debug-*-only --debug-skip-* --debug-disable-* --load-debug-rollout-data",
+            "it would leave out a part of each update. Remove it.",
+        ),
+        raw.Rule("--eval-interval", "checkpoints are benchmarked after training. Remove it."),
+        raw.Rule("--custom-rm-path", "the teachers score through this hook. Remove it."),
+        raw.Rule(
+            "--sglang-load-format",
+            "Engines start on random weights, and keep any that a sync leaves out.",
+            raw.is_dummy,
+            declares="student.model",
+        ),
+        raw.tempered("--rollout-temperature"),
+        raw.unpinned_experts("--sglang-moe-runner-backend"),
+        raw.lora("--lora-rank"),
+    ]
+    if flags.get("--no-offload-train") or not any(map(flags.get, ("--offload-train", "--offload", "--colocate"))):
+        reason = (
+            "without --offload-train, a Megatron teacher can stay loaded in the student's place, and the first samples "
+            "are then the teacher's. Remove it: the recipe's teachers are served by SGLang."
+        )
+        return [*rules, raw.Rule("--opd-type", reason)]
+    return [*rules, raw.Rule("--opd-type", "The site's one Megatron teacher scores every task.", declares="tasks")]
+
+
+def vet_site_flags(ledger: Ledger, flags: Flags) -> None:
+    raw.apply_rules(ledger, flags, _rules(flags))
+    raw.require_engine_flags(ledger, flags, "sglang", f"^--sglang-(?!{_OWN_SGLANG_FLAGS})")
 
 
 def map_batches(ledger: Ledger) -> None:
@@ -136,8 +185,7 @@ def map_sampling(ledger: Ledger) -> None:
     ledger.set("sampling.thinking", "--apply-chat-template-kwargs", {"enable_thinking": sampling.thinking})
     ledger.set("sampling.temperature", "--rollout-temperature", sampling.temperature)
     if sampling.temperature != 1:
-        reason = "The student is scored at this temperature and the teachers at 1, which changes the objective."
-        ledger.deviate("sampling.temperature", reason)
+        ledger.refuse("sampling.temperature", raw.TEACHERS_SCORE_AT_1)
     ledger.set("sampling.top_p", "--rollout-top-p", sampling.top_p)
     if sampling.top_p != 1 and ledger.spec.framework == "slime":
         reason = "The student is scored within the nucleus and the teachers are not, which changes the objective."
@@ -180,6 +228,7 @@ def _map_trainer_hook(ledger: Ledger, model: Flags) -> None:
 
 def map_trainer(ledger: Ledger, model: Flags) -> None:
     _refuse_bad_parallelism(ledger, model)
+    warn_of_tensors_across_nodes(ledger)
     layout, trainer = ledger.spec.layout, ledger.spec.layout.trainer
     nodes = gpus_by_node(layout, ledger.spec.recipe, "trainer")
     ledger.set("layout.nodes", "--actor-num-nodes", len(nodes))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from opd.frameworks.common.model_facts import check_headroom
 from opd.frameworks.common.staging import Server, server_process
 from opd.frameworks.slime_family.hooks.flags import command_line
 from opd.frameworks.slime_family.settings import CONTEXT_MARGIN
@@ -9,12 +10,15 @@ from opd.shared.adapter import Launch
 from opd.shared.parity import Ledger
 from opd.shared.plan import Process
 
+_BATCHED_TOKENS = 4096  # bounds the logits, which span the vocabulary at every position
+
 
 def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[Process], dict[str, list[str]]]:
     """The servers to start, and the addresses of each task's teacher."""
     spec, engine = ledger.spec, ledger.spec.layout.teacher
     ledger.note("layout.teacher.tensor_parallel", "sglang.launch_server --tp-size", engine.tensor_parallel)
     ledger.note("layout.teacher.memory_fraction", "sglang.launch_server --mem-fraction-static", engine.memory_fraction)
+    check_headroom(ledger, launch, engine.memory_fraction, _BATCHED_TOKENS)
     slots = [slot for slot in spec.layout.slots(spec.recipe) if slot.role == "teacher"]
     if len(slots) > len(ports):
         ledger.refuse("layout.nodes", f"there are ports for {len(ports)} teacher servers. Use fewer.")
@@ -33,7 +37,7 @@ def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[
             "--tp-size": engine.tensor_parallel,
             "--mem-fraction-static": engine.memory_fraction,
             "--context-length": spec.recipe.sampling.context_tokens + CONTEXT_MARGIN,
-            "--chunked-prefill-size": 4096,  # bounds the logits, which span the vocabulary at every position
+            "--chunked-prefill-size": _BATCHED_TOKENS,
             "--disable-radix-cache": True,  # no response is scored twice
             "--moe-runner-backend": "triton",  # the only one that has run these teachers on Blackwell
             "--max-running-requests": 128,

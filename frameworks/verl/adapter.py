@@ -14,12 +14,13 @@ from opd.frameworks.verl.checkpoints import last_saved, saved_folder
 from opd.frameworks.verl.engine_flags import engine_check_files, engine_checks
 from opd.frameworks.verl.hooks.records import ROLES
 from opd.frameworks.verl.overrides import overrides
+from opd.frameworks.verl.raw_settings import check_teachers_memory
 from opd.frameworks.verl.reader import METRICS, attempt_updates, exported_updates, read_updates
-from opd.frameworks.verl.settings import PROMPTS, map_recipe, obstacle, refuse_broken_settings
+from opd.frameworks.verl.settings import PROMPTS, map_recipe, map_to_gpus, obstacle, refuse_broken_settings
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
 from opd.shared.files import log_rows
-from opd.shared.parity import FRAMEWORK, Ledger
+from opd.shared.parity import Ledger
 from opd.shared.plan import Endpoint, Placement, Plan
 from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
@@ -80,11 +81,12 @@ class Verl(Adapter):
         map_recipe(ledger, launch)
         if is_on_cpu:
             on_cpu.map_to_cpu(ledger, launch)
-        elif spec.layout.policy.tensor_parallel > 1:
-            # In a CUDA graph, vLLM's own all-reduce shares its input by CUDA IPC, which expandable memory cannot do.
-            ledger.set(FRAMEWORK, "actor_rollout_ref.rollout.engine_kwargs.vllm.disable_custom_all_reduce", True)
+        else:
+            map_to_gpus(ledger, launch)
         arguments = overrides(ledger)
         refuse_broken_settings(ledger)
+        if not is_on_cpu:
+            check_teachers_memory(ledger, launch)
 
         version = staging.version_process(spec, launch, PIN, package="verl")
         batches = recipe.updates + recipe.max_policy_lag  # with those that are sent ahead of the last update
@@ -105,7 +107,7 @@ class Verl(Adapter):
         nodes = on_cpu.with_forks(spec, launch, ray.processes) if is_on_cpu else ray.processes
         processes = [version, data, needs, check, *engines, *nodes, driver]
         files = staging.hook_files("verl") | staging.check_files(arguments, ledger.expected) | engine_check_files()
-        return Plan(processes=processes, files=files, settings=ledger.settings, deviations=ledger.deviations)
+        return ledger.plan(processes, files)
 
     def updates(self, attempt: Path) -> list[Update]:
         return attempt_updates(attempt)

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from opd.frameworks.verl.raw_settings import add_raw_settings
 from opd.shared.errors import BadInput
 from opd.shared.parity import Ledger, flattened
 
@@ -36,6 +37,6 @@ def overrides(ledger: Ledger) -> list[str]:
         site[key] = value
         if key != given:
             added.add(key)
-    ledger.add_site_settings(site)
+    add_raw_settings(ledger, site)
     added |= set(filter(_OPEN.search, ledger.passed))
     return [f"{'++' if key in added else ''}{key}={hydra_value(value)}" for key, value in ledger.passed.items()]

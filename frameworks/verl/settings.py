@@ -4,6 +4,8 @@ import math
 from collections import Counter
 
 from opd.frameworks.common.layouts import gpus_by_node
+from opd.frameworks.common.model_facts import pin_moe_backend
+from opd.frameworks.common.raw_settings import TEACHERS_SCORE_AT_1
 from opd.frameworks.common.staging import hook
 from opd.frameworks.verl.checkpoints import saved_folder, saves_folder
 from opd.shared.adapter import Launch
@@ -127,10 +129,10 @@ def _sampling(ledger: Ledger) -> None:
     ledger.set("sampling.thinking", "data.apply_chat_template_kwargs.enable_thinking", sampling.thinking)
     ledger.set("sampling.temperature", f"{_ROLLOUT}.temperature", sampling.temperature)
     if sampling.temperature != 1:
-        ledger.deviate("sampling.temperature", "The student is scored at this temperature, but the teacher at 1.")
+        ledger.refuse("sampling.temperature", TEACHERS_SCORE_AT_1)
     ledger.set("sampling.top_p", f"{_ROLLOUT}.top_p", sampling.top_p)
     ledger.set("sampling.top_k", f"{_ROLLOUT}.top_k", sampling.top_k or -1)
-    if sampling.temperature == 1 and (sampling.top_p < 1 or sampling.top_k):
+    if sampling.top_p < 1 or sampling.top_k:
         # The ratio is to the sampler's log-probabilities, which upstream takes after the tail has been cut.
         ledger.set("loss", f"{_ROLLOUT}.logprobs_mode", "raw_logprobs")
     ledger.set("sampling.context_tokens", f"{_ROLLOUT}.max_model_len", sampling.context_tokens)
@@ -227,6 +229,18 @@ def map_recipe(ledger: Ledger, launch: Launch) -> None:
     _engine(ledger, "policy", _ROLLOUT)
     _teachers(ledger, launch)
     _running(ledger, launch)
+
+
+def map_to_gpus(ledger: Ledger, launch: Launch) -> None:
+    """What only vLLM itself takes."""
+    if ledger.spec.layout.policy.tensor_parallel > 1:
+        # In a CUDA graph, vLLM's own all-reduce shares its input by CUDA IPC, which expandable memory cannot do.
+        ledger.set(FRAMEWORK, f"{_ROLLOUT}.engine_kwargs.vllm.disable_custom_all_reduce", True)
+    teachers = {
+        f"teacher-{task}": f"distillation.teacher_models.task_{task}.inference" for task in ledger.spec.recipe.teachers
+    }
+    for model, section in {"base": _ROLLOUT, **teachers}.items():
+        pin_moe_backend(ledger, launch, f"{section}.engine_kwargs.vllm.moe_backend", model)
 
 
 def refuse_broken_settings(ledger: Ledger) -> None:

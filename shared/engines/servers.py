@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from opd.shared.engines.known_flags import require_flag
 from opd.shared.engines.launch import http_server
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json
@@ -58,17 +59,26 @@ def _arguments(flag: str, value: Any) -> list[str]:
     return [f"--{flag}", *(each if isinstance(each, str) else orjson.dumps(each).decode() for each in values)]
 
 
+def site_flags(engine: str, runtime: Runtime) -> dict[str, object]:
+    """The runtime's raw settings, unless the benchmark could not run with them."""
+    given = {key.lstrip("-").replace("_", "-"): value for key, value in runtime.settings.items()}
+    for flag in given:
+        if flag in _OURS:
+            raise BadInput(
+                f"runtimes.{engine}.settings.{flag}: the benchmark sets this itself. Remove it from the site."
+            )
+        require_flag(engine, flag, runtime, f"runtimes.{engine}.settings.{flag}")
+    if str(given.get("load-format")).lower() == "dummy":
+        raise BadInput(f"runtimes.{engine}.settings.load-format: dummy would benchmark random weights. Remove it.")
+    return given
+
+
 def engine_server(
     engine: str, name: str, serving: Serving, runtime: Runtime, *, host: str, port: int, gpus: tuple[int, ...] | None
 ) -> Process:
     """The runtime's raw settings are flags, and win over ours."""
     start, flags = {"vllm": _vllm, "sglang": _sglang}[engine](serving)
-    given = {key.lstrip("-").replace("_", "-"): value for key, value in runtime.settings.items()}
-    for flag in given.keys() & _OURS:
-        raise BadInput(f"runtimes.{engine}.settings.{flag}: the benchmark sets this itself. Remove it from the site.")
-    if given.get("load-format") == "dummy":
-        raise BadInput(f"runtimes.{engine}.settings.load-format: dummy would benchmark random weights. Remove it.")
-    flags = {"served-model-name": serving.model, "host": host, "port": port} | flags | given
+    flags = {"served-model-name": serving.model, "host": host, "port": port} | flags | site_flags(engine, runtime)
     argv = [runtime.python, "-m", *start, *(word for flag in flags.items() for word in _arguments(*flag))]
     env = {"VLLM_NO_USAGE_STATS": "1"} if engine == "vllm" else {}
     return http_server(host, port, name=name, role="benchmark", runtime=engine, gpus=gpus, argv=argv, env=env)

@@ -98,9 +98,7 @@ def batch_script(request: Request, site: Slurm, folder: Path) -> str:
         switches=[name for name, value in options.items() if value is True],
         folder=folder,
         log=log_of(folder, "%j"),
-        srun_cpus=f" --cpus-per-task={options['cpus-per-task']}"
-        if options.get("cpus-per-task")
-        else "",  # not inherited
+        srun_cpus=f" --cpus-per-task={cpus}" if (cpus := options.get("cpus-per-task")) else "",  # not inherited
         command=shlex.join([sys.executable, "-P", "-u", "-m", "submitit.core._submit", str(folder)]),
     )
 

@@ -132,6 +132,8 @@ class Runtime(Strict):
     env_append: Extensions = Field(default_factory=dict)
     settings: Annotated[FreeForm, AfterValidator(without_secrets)] = Field(default_factory=dict)
     """Raw settings of the framework or engine, passed on as they are."""
+    other_flags: Lines = ()
+    """Flags among those settings that this runtime's engine has, and `config/engine-flags.yaml` does not list."""
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -58,6 +58,9 @@ def _show_table(specs: Sequence[Spec], plans: dict[str, Plan]) -> None:
     console.print(table(["field", "recipe", *plans], rows, text_columns=2 + len(plans)))
     for note in notes:
         say(note)
+    for name, plan in plans.items():
+        for warning in plan.warnings:
+            say(f"Warning: {name}: {warning}")
 
 
 def _folder(out: Path) -> Path:

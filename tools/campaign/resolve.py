@@ -48,7 +48,7 @@ def resolve(
         raise BadInput(
             f"{recipe or spec.recipe.name}: hosted.lora_rank: this recipe trains a LoRA, but {spec.framework} would "
             f"train all the weights, at the LoRA's rate of {spec.recipe.optimizer.lr:g}.\n"
-            "Run it on tinker or fireworks, or use a recipe such as mopd. If you mean that, add --set hosted=null."
+            "Use tinker or fireworks, or a recipe such as mopd. If you mean that, add --set hosted=null."
         )
     spec = adapter.with_defaults(spec)
     for name in layout_frameworks(layout, settings):

@@ -3,8 +3,10 @@
 import dataclasses
 import os
 import shlex
+import sys
 from pathlib import Path
 
+from opd.shared.engines.servers import site_flags
 from opd.shared.errors import BadInput
 from opd.shared.runtime import slurm
 from opd.shared.runtime.containers import Container, container_of
@@ -46,6 +48,10 @@ def check_engines(request: Request, spec: Spec) -> None:
     """What can be refused before a model is downloaded or a GPU is paid for."""
     fleet, visible = Fleet.of(spec), os.environ.get("CUDA_VISIBLE_DEVICES")
     runtime, key = spec.site.runtime(fleet.engine), f"runtimes.{fleet.engine}"
+    if fleet.engine != "builtin":
+        site_flags(fleet.engine, runtime)
+    for warning in spec.site.warnings():
+        print(f"Warning: {warning}", file=sys.stderr)
     if visible and not request.slurm and visible.count(",") + 1 < fleet.gpus:
         raise BadInput(f"{fleet.gpus} GPUs are asked for, but CUDA_VISIBLE_DEVICES is {visible}. Lower --gpus.")
     if runtime.environment and not (runtime.environment / "bin" / runtime.python).exists():

@@ -44,7 +44,7 @@ def test_its_loss_has_the_references_gradient(tmp_path, fixed_batch):
 def test_vllms_parser_judges_the_engines_without_a_gpu(tmp_path, extra, words):
     nemo, site = with_torch(tmp_path), "site.runtimes.nemo-rl"
     settings = (f"{site}.image=/nemo.sqsh", f"{site}.settings={{policy.generation.vllm_kwargs.{extra}}}")
-    plan, folder = planned(nemo, tmp_path, *settings)
+    plan, folder = planned(nemo, tmp_path, *settings, f"{site}.other_flags=max_num_seq")
     done = nemo.run(plan, "check-engines", folder)
     assert (done.returncode == 0) == (words is None), done.stderr
     assert (words or "accepts") in done.stdout + done.stderr

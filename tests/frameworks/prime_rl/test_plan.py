@@ -115,7 +115,7 @@ def test_a_trainer_on_two_nodes_shares_one_rendezvous():
         ("h100x3", "optimizer.schedule=hold_then_decay", "Use constant"),
         ("h100x3", "sampling.top_p=0.9", "sampling.top_p"),
         ("h100x3", "sampling.top_k=20", "sampling.top_k"),
-        ("h100x3", "sampling.temperature=3", "at most 2"),
+        ("h100x3", "sampling.temperature=3", "Use 1"),
         ("h100x3", "max_policy_lag=0", "one batch ahead"),
         ("h100x3", "samples_per_prompt=200", "layout.in_flight"),
         ("h100x3", "layout.trainer.context_parallel=1", "would be cut"),

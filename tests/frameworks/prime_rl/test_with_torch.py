@@ -75,7 +75,8 @@ def test_our_trainer_sends_weights_from_the_gpu_and_gives_the_vision_tower_sdpa(
 )
 def test_vllms_parser_judges_the_engines_without_a_gpu(tmp_path, extra, words):
     prime = with_torch(tmp_path)
-    plan, folder = planned(tmp_path, f"site.runtimes.prime-rl.settings={{teacher.vllm_extra.{extra}}}")
+    runtime = f"site.runtimes.prime-rl={{settings: {{teacher.vllm_extra.{extra}}}, other_flags: max_num_seq}}"
+    plan, folder = planned(tmp_path, runtime)
     done = prime.run(plan, "check-engines", folder)
     assert (done.returncode == 0) == (words is None), done.stderr
     assert (words or "accepts") in done.stdout + done.stderr

@@ -43,7 +43,7 @@ def test_the_parser_resolves_the_recipe(checkout, tmp_path, layout, recipe):
 def test_the_parser_resolves_a_recipe_with_everything_changed(checkout, tmp_path):
     changes = "seed=7 updates=6 batch_prompts=32 samples_per_prompt=4 max_policy_lag=0 checkpoint_every=3"
     changes += " optimizer.lr=3e-5 optimizer.eps=1e-15 optimizer.weight_decay=0.1 optimizer.warmup_updates=2"
-    changes += " sampling.thinking=false sampling.temperature=0.7 sampling.top_p=0.9 sampling.top_k=20"
+    changes += " sampling.thinking=false sampling.top_p=0.9 sampling.top_k=20"
     site = f"site.runtimes.{checkout.name}.settings="
     site += "{use_tis: true, balance-data: false, sglang-watchdog-timeout: 900, train-env-vars: {A: b}}"
     _, launch, plan = checkout.prepare(tmp_path / "a {run} é", "h100x3", "mopd", *changes.split(), site)
@@ -55,7 +55,8 @@ def test_the_parser_resolves_a_recipe_with_everything_changed(checkout, tmp_path
 
 @pytest.mark.parametrize("flag", ["weight-decy", "sglang-mem-fraction-statik", "clip-gra"])
 def test_a_misspelt_or_shortened_flag_is_caught(checkout, tmp_path, flag):
-    _, launch, plan = checkout.prepare(tmp_path, "b200x2", "mopd", f"site.runtimes.{checkout.name}.settings.{flag}=1")
+    runtime = f"site.runtimes.{checkout.name}={{settings: {{{flag}: 1}}, other_flags: mem-fraction-statik}}"
+    _, launch, plan = checkout.prepare(tmp_path, "b200x2", "mopd", runtime)
     result = checkout.check(launch, plan)
     assert result.status == 1
     assert f"--{flag} should be 1, but is unknown" in result.out or f"unrecognized arguments: --{flag}" in result.out

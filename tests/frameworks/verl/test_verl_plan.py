@@ -113,7 +113,8 @@ def test_on_h100_the_plan_is_that_of_the_fast_published_run():
 @pytest.mark.skipif(not os.environ.get("OPD_TEST_VLLM"), reason="OPD_TEST_VLLM is not set")
 def test_vllms_parser_takes_the_engines_settings_and_catches_a_misspelt_one(tmp_path):
     python, raw = Path(os.environ["OPD_TEST_VLLM"], "bin", "python"), "actor_rollout_ref.rollout.engine_kwargs.vllm"
-    plan = plan_for("verl", "h100x3", "mopd", f"site.runtimes.verl.settings.{raw}.blok_size=32", folder=tmp_path)
+    runtime = f"site.runtimes.verl={{settings: {{{raw}.blok_size: 32}}, other_flags: blok_size}}"
+    plan = plan_for("verl", "h100x3", "mopd", runtime, folder=tmp_path)
     policy, teachers = (run_process(plan, f"vllm-flags-{number}", tmp_path, python) for number in (0, 1))
     assert "vllm accepts verl's flags" in teachers.stdout, teachers.stderr
     assert "Mend runtimes.verl.settings" in policy.stderr

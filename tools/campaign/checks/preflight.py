@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
+from opd.shared.engines.servers import site_flags
 from opd.shared.errors import BadInput
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
@@ -106,6 +107,11 @@ def recipe_findings(spec: Spec, plan: Plan | None) -> Iterator[str]:
     for name in used_runtimes(spec):
         if refusal := container_of(spec.site, name).refusal:
             yield f"runtimes.{name}.image: {refusal}"
+        if name != spec.framework and recipe.benchmark.enabled:
+            try:
+                site_flags(name, spec.site.runtime(name))
+            except BadInput as error:
+                yield str(error)
     if spec.site.max_usd is not None and spec.usd_per_hour is None:
         yield "max_usd cannot be kept without a price. Set layout.gpu, and that GPU's usd_per_hour in the site."
 
@@ -216,7 +222,7 @@ def model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
 
 def _lacks(runtime: Runtime, package: str) -> bool:
     """Only an environment can be asked from here. One whose Python does not run on this node is passed."""
-    if runtime.environment is None:
+    if runtime.environment is None or "PYTHONPATH" in runtime.env_prepend | runtime.env_append:
         return False
     argv = [str(runtime.environment / "bin" / runtime.python), "-c", _LOOK_UP, package]
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):

@@ -56,6 +56,8 @@ def _show_containers(spec: Spec, plan: Plan, commands: dict[str, str]) -> None:
 def say_deviations(plan: Plan) -> None:
     for deviation in plan.deviations:
         say(f"Deviation in {deviation.field}: {deviation.reason}")
+    for warning in plan.warnings:
+        say(f"Warning: {warning}")
 
 
 def show_plan(spec: Spec, run: RunFolder) -> Plan:
