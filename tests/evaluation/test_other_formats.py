@@ -131,6 +131,7 @@ FILES = {
     ),
     "early harness": json.dumps([row | {"arguments": [["q", {}]]} for row in harness()], indent=2).encode(),
     "gym": gym(),
+    "gym without a name, and with a number as text": gym(None) | {"completions_per_prompt": "2"},
     "gym's results.json": {"metadata": {"model": "m"}, "categories": [{"datasets": [gym()]}]},
     "Inspect": inspect(),
     "Inspect without thinking": inspect(lambda text: {"content": text}),
@@ -175,7 +176,7 @@ def test_rows_that_come_again_in_any_number_and_order_change_nothing(rescore):
 def test_equal_samples_without_numbers_count_as_at_temperature_0(rescore):
     result = rescore(without("sample", own()[::2]) * 4)
     assert counts(result) == (4, 12, 0)
-    assert "9 responses equal an earlier one" in result.out
+    assert "9 responses equal another" in result.out
 
 
 def test_one_of_several_models_is_picked_by_name(rescore):
@@ -255,6 +256,9 @@ def test_what_inspect_failed_or_never_reached_is_lost_and_not_wrong(rescore):
     [
         (own() + own(response="other"), ["line 7", "line 1", "two runs"]),
         (without("sample", own()) * 3, ["first 6 responses", "3 times"]),
+        (own(model="m", checkpoint=1) + own(model="m", checkpoint=2), ["line 7", "two models"]),
+        (without("sample", own(step=0) + own(step=5)), ["problem 0", "step-0", "step-5"]),
+        ([{"text": "45"}], ["problem_id", "Inspect"]),
         (verl() * 2, ["first 6 responses", "2 times"]),
         (verl() + verl(step=20), ["step-10", "step-20"]),
         ([row | {"score": 1} for row in without("gts", verl())], ["line 1", "gts"]),

@@ -17,6 +17,7 @@ from opd.shared.tasks.scorer import with_thinking
 
 THINK_START = "<think>"
 Row = dict[str, object]
+_MOST_SAMPLES = 4096
 _HARNESS_FILE = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT")
 _VERL_UID = re.compile(r"(pad)?[\da-f-]{32,36}_\d+_(\d+)")
 _INSPECT_ENDINGS = {"stop": "stop", "max_tokens": "length", "model_length": "length"}
@@ -57,14 +58,14 @@ def _harness(sample: Any, path: Path) -> Iterator[Row]:
 
 
 def _gym_dataset(dataset: Any, model: object) -> Iterator[Row]:
-    name = dataset.get("name") or dataset["dataset_name"]
+    name = dataset.get("name") or dataset.get("dataset_name")
     if not dataset["results"]:
         yield {"task": name, "problem_id": 0, "error": "nothing was sampled"}
     for index, result in enumerate(dataset["results"]):
         shared = _problem(result["expected_answer"], result["question"], result.get("metadata"))
         shared |= {"task": name, "problem_id": index, "model": model, "drawn_with": dataset.get("config")}
         completions = result.get("completions", [result])  # early versions took one
-        for sample in range(max(len(completions), dataset.get("completions_per_prompt", 1))):
+        for sample in range(max(len(completions), min(int(dataset.get("completions_per_prompt") or 1), _MOST_SAMPLES))):
             # A failed request is missing from the list. An `error` beside a response is the verifier's own.
             completion = completions[sample] if sample < len(completions) else {"full_model_response": None}
             text = completion["full_model_response"]
@@ -122,7 +123,7 @@ def _inspect(log: Any, _: Path) -> Iterator[Row]:
     if log.get("status") != "success":
         reached = {(sample["id"], sample["epoch"]) for sample in log["samples"]}
         for problem in run["dataset"].get("sample_ids") or dict.fromkeys(each["id"] for each in log["samples"]):
-            for epoch in range(1, (run["config"].get("epochs") or 1) + 1):
+            for epoch in range(1, min(int(run["config"].get("epochs") or 1), _MOST_SAMPLES) + 1):
                 if (problem, epoch) not in reached:
                     yield shared | {"problem_id": problem, "epoch": epoch, "sample": 0, "error": True}
 
@@ -143,7 +144,7 @@ def _verl(row: Any, _: Path) -> Iterator[Row]:
         raise BadInput("the truth, `gts`, is missing. verl writes it from 0.6 on, from reward_model.ground_truth.")
     prompt, text = row["input"], row["output"]
     yield _problem(truth, prompt, metadata) | {
-        "task": row.get("data_source"),
+        "task": row.get("data_source") or row.get("task"),
         "problem_id": digest(prompt.encode(errors="replace").decode())[:12],
         "sample": uid[0] if uid else row.get("request_id"),
         "model": f"step-{row['step']}" if "step" in row else row.get("model"),
@@ -183,8 +184,12 @@ _ONLY_SCORES = {
 
 def format_of(first: object) -> Format | None:
     """Of a file that starts with this value. None is our own."""
-    if not isinstance(first, dict) or {"problem_id", "task"} <= first.keys():
+    if not isinstance(first, dict) or {"problem_id", "response"} <= first.keys():
         return None
     for key in first.keys() & _ONLY_SCORES.keys():
         raise BadInput(f"this is {_ONLY_SCORES[key]}")
-    return next((each for each in _FORMATS if any(keys <= first.keys() for keys in each.signatures)), None)
+    form = next((each for each in _FORMATS if any(keys <= first.keys() for keys in each.signatures)), None)
+    if form is None and not first.keys() & {"task", "problem_id", "answer", "response"}:
+        writers = ", ".join(each.writer for each in _FORMATS)
+        raise BadInput(f"give rows with task, problem_id, answer and response, or a file of one of: {writers}.")
+    return form

@@ -1,7 +1,7 @@
 """Which rows of a file are further samples of a problem, and which are one sample again or another model's."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from opd.shared.errors import BadInput
@@ -14,19 +14,21 @@ ProblemKey = tuple[str, str]
 class Repeats:
     """Only a hash of each response is kept."""
 
-    _models: dict[str, tuple[str, int]] = field(default_factory=dict)
+    _models: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
     _numbered: dict[tuple[ProblemKey, str], tuple[int, int]] = field(default_factory=dict)
     _failed: set[tuple[ProblemKey, str]] = field(default_factory=set)
     _unnumbered: list[tuple[ProblemKey, int]] = field(default_factory=list)
     _left_out: int = 0
 
-    def check_model(self, task: str, model: str, line: int) -> None:
-        first, where = self._models.setdefault(task, (model, line))
-        if first != model:
-            raise BadInput(
-                f"this {task} response is from model {model[:80]!r}, but that of line {where} is from {first[:80]!r}. "
-                "Score one model at a time: opd benchmark MODEL --responses FILE."
-            )
+    def check_model(self, scope: str, names: Mapping[str, str], line: int) -> None:
+        """Within a task or a problem, each field that names the model has one value."""
+        for key, name in names.items():
+            first, where = self._models.setdefault((scope, key), (name, line))
+            if first != name:
+                raise BadInput(
+                    f"{scope} has responses from two models: {name[:200]!r} here, and {first[:200]!r} on line {where}. "
+                    "Score one at a time: opd benchmark MODEL --responses FILE."
+                )
 
     def is_new(self, problem: ProblemKey, sample: str | None, content: Hashable, line: int) -> bool:
         """Equal responses are honest samples, as at temperature 0, unless they carry one sample's number."""
@@ -70,5 +72,6 @@ class Repeats:
     def notes(self) -> Iterator[str]:
         if self._left_out:
             yield f"Counted once: {self._left_out:,} responses repeat an earlier one, with its sample's number."
-        if equal := len(self._unnumbered) - len(set(self._unnumbered)):
-            yield f"Counted as further samples: {equal:,} responses equal an earlier one, and have no sample number."
+        numbered = {(problem, content) for (problem, _), (content, _) in self._numbered.items()}
+        if equal := len(self._unnumbered) - len(set(self._unnumbered) - numbered):
+            yield f"Counted as further samples: {equal:,} responses equal another, and have no sample number."

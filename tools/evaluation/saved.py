@@ -31,7 +31,8 @@ _ENDINGS = {
 }
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 _NOTHING = ("", "none", "null", "nan", "<na>", "n/a", "na")
-_MODEL = ("model", "model_name", "model_id", "checkpoint")
+_MODEL = ("model", "model_name", "model_id", "model_path", "checkpoint")
+_STEP = ("step", "global_step", "update")
 _SAMPLE = ("sample", "sample_id", "sample_index", "sample_idx", "repeat")
 _ROUND = ("epoch", "seed")
 
@@ -133,7 +134,8 @@ class _Scoring:
         source = Source(generator, generator, options | (config.get("params") or {}), None, None, self.recipe.data)
         with contextlib.suppress(BadInput):  # another version has other options, and draws other problems
             for problem in source.draw(source.dataset(config["seed"] + index)):
-                if (problem.question, problem.answer) == (row["question"], row["answer"]):
+                is_telling = len(problem.answer or "") > 15  # so that a question may have been reworded since
+                if problem.answer == row["answer"] and (is_telling or problem.question == row["question"]):
                     return problem.metadata
         return {}
 
@@ -170,16 +172,16 @@ class _Scoring:
     def add(self, row: Any, line: int) -> None:
         if not isinstance(row, dict):
             raise BadInput(f"this is not a JSON object. {_FIELDS}")
-        model = next(iter(_labels(row, _MODEL).values()), None)
-        if model:
-            self.models.add(model)
-        if self.model and not (model and same_name(model, [self.model])):
+        models = _labels(row, _MODEL)
+        steps = {field: f"step-{step}" for field, step in _labels(row, _STEP).items()}
+        self.models.update(names := [*models.values(), *steps.values()])
+        if self.model and not same_name(self.model, names):
             return
         task = self.task(self.default_task if self.default_task and "task" not in row else _text(row, "task"))
         problem_id, sample = _text(row, "problem_id"), _sample(row)
         tally = self.tallies.setdefault(task, TaskScores(self.thinking))
-        if model:
-            self.repeats.check_model(task, model, line)
+        self.repeats.check_model(task, models, line)
+        self.repeats.check_model(f"problem {problem_id} of {task}", steps, line)
         status = "error" if _has_error(row) else _ending(row)
         if status != "error":
             problem, response = self._problem(task, problem_id, row, line), _response(row)
