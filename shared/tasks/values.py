@@ -56,7 +56,7 @@ _WRAPPERS = [
 ]
 _MOST_WRAPPERS = 6
 _DECIMAL = r"[-+]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
-_HEDGE = re.compile(r"\b(?:or|[Nn]ot)\b")
+_HEDGE = re.compile(r"\b(?:or|not|nanj?)\b", re.IGNORECASE)
 _ANY_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 
 
@@ -70,15 +70,25 @@ def _unwrapped(text: str) -> Iterator[str]:
         yield text
 
 
-def _number(text: str, unit: str = "") -> Decimal | Fraction | None:
+def _number(text: str) -> Decimal | Fraction | None:
     """Exact, so that no near miss is rounded into the truth. A whole number left as a division is not worked out."""
     text = re.sub(r"\{,\}|(?<=[0-9])\\,(?=[0-9])", ",", text.replace("\u2212", "-"))
     text = re.sub(r"^(-?)\\[dt]?frac\{([0-9]+)\}\{([0-9]+)\}$", r"\1\2/\3", text)
-    if found := re.fullmatch(rf"({_DECIMAL})(?: ?(?i:{unit})| ?\\text\{{ ?(?:{unit})\}})?", text):
-        return Decimal(found[1].replace(",", ""))
+    if re.fullmatch(_DECIMAL, text):
+        return Decimal(text.replace(",", ""))
     if re.fullmatch(r"-?[0-9]{1,99}/[1-9][0-9]{0,99}", text) and Fraction(text).denominator > 1:
         return Fraction(text)
     return None
+
+
+def _quantity(text: str, generator: str, truth: str) -> Decimal | Fraction | None:
+    unit = _UNITS[generator]
+    if unit and (generator != "advanced_geometry" or truth.endswith("°")):
+        text = re.sub(rf"(?i)(?:{unit}|\\text\{{ ?(?:{unit})\}})$", "", text).removesuffix("\\,").strip()
+    if generator == "simple_equations":
+        text = re.sub(r"^[a-z] ?= ?", "", text)
+    *_, bare = _unwrapped(text)
+    return _number(bare)
 
 
 def _number_list(text: str) -> list[Decimal | Fraction | None] | None:
@@ -89,17 +99,14 @@ def _number_list(text: str) -> list[Decimal | Fraction | None] | None:
 
 def _value(text: str, generator: str, truth: str) -> object:
     """Equal for two spellings of one answer."""
-    unit = _UNITS.get(generator)
-    if generator == "advanced_geometry" and not truth.endswith("°"):
-        unit = ""
-    if generator == "simple_equations":
-        text = re.sub(r"^[a-z] ?= ?", "", text)
-    if unit is not None and (number := _number(text, unit)) is not None:
+    if generator in _UNITS and (number := _quantity(text, generator, truth)) is not None:
         return number
+    if generator == "prime_factorization":
+        return sorted(re.split(r"[\u00d7*x·]|\\times|\\cdot", "".join(re.split(r"(?<![0-9])\s|\s(?![0-9])", text))))
     if generator in _NUMBER_LISTS and (numbers := _number_list(text)):
         return numbers
     if generator in _SENTENCES:
-        return re.findall(r'[^\s,.;:!?"]+', text.lower())
+        return re.findall(r'[^\s,.;:!?"\u201c\u201d\u2013\u2014-]+', text.lower())
     lines = (text.lower() if generator in _ANY_CASE else text).splitlines()
     return [re.findall(r"[,\[\]]|[^\s,\[\]]+", line) for line in lines if line.strip()]
 
@@ -111,6 +118,10 @@ def _same_numbers(text: str, truth: str) -> bool:
 
 def _same_letters(text: str, truth: str) -> bool:
     return "".join(text.lower().split()) == "".join(truth.lower().split())
+
+
+def _as_many_parts(text: str, truth: str) -> bool:
+    return text.rstrip(",").count(",") == truth.count(",")
 
 
 def _is_close(text: str, truth: str) -> bool:
@@ -126,6 +137,7 @@ def _makes_24(text: str, truth: str) -> bool:
 
 
 _SECOND_OPINIONS: dict[str, Callable[[str, str], bool]] = {
+    "advanced_geometry": _as_many_parts,  # passes a third coordinate
     "coin_flip": _is_close,  # passes any prefix of the truth, such as 0
     "figlet_font": _same_letters,  # passes ten right letters
     "fraction_simplification": _same_numbers,  # reads the first fraction alone
@@ -134,15 +146,17 @@ _SECOND_OPINIONS: dict[str, Callable[[str, str], bool]] = {
     "gsm_symbolic": _same_numbers,  # reads the first number alone, and not its sign
     "letter_jumble": _same_letters,  # passes further words
     "number_sorting": _same_numbers,  # passes numbers that are off by 1
+    "polynomial_equations": _as_many_parts,  # passes further roots that it cannot read
     "puzzle24": _makes_24,  # passes any four numbers, and 24.5
     "spell_backward": _same_letters,  # passes further letters
     "time_intervals": _same_numbers,  # reads no further than it needs
+    "word_sorting": _as_many_parts,  # passes further words
 }
 """For the verifiers that give full marks to wrong answers."""
 
 
 def _is_confirmed(text: str, generator: str, truth: str) -> bool:
-    """Many verifiers skip the words that they do not know, and so pass a denial, or two answers."""
+    """Many verifiers skip the words that they do not know, and so pass a denial, two answers or NaN."""
     if len(_HEDGE.findall(text)) > len(_HEDGE.findall(truth)):
         return False
     return generator not in _SECOND_OPINIONS or _SECOND_OPINIONS[generator](text, truth)

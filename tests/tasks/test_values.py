@@ -48,6 +48,8 @@ def by_value(problem, answer):
         ("puzzle24", "4*8 - 6 - 2", ["8*4 - 2 - 6"], ["6*4*1*1", "4*8 - 6 + 2"]),
         ("spell_backward", "reyornacs", ["REYORNACS"], ["reyornacsx"]),
         ("game_of_life", "[[0,1]]", ["[[0, 1]]"], ["[[0,1],[1,1]]", '{"a": 1}']),
+        ("simple_geometry", "7", ["**7**°", "$7$ degrees", "7\\,^\\circ"], ["7°°", "°", "7 rad", "7°30'"]),
+        ("prime_factorization", "2 \u00d7 11", ["2 * 11", "$11 \\times 2$"], ["22", "2 x 1 1", "2**11", "2 + 11"]),
         ("arc_agi", "0 2\n2 0", ["0 2\n2 0"], ["2 0\n0 2"]),
     ],
 )
@@ -76,7 +78,7 @@ def wrong_answers(right):
     """The first digit is changed, since some tasks state a tolerance for the later ones."""
     changed = re.sub("[1-9]", lambda digit: str(int(digit[0]) % 9 + 1), right, count=1)
     changed = changed if changed != right else re.sub(r"\w|❌", "7", right)
-    return [changed, f"not {right}", f"{right} or {changed}", f"{changed} or {right}"]
+    return [changed, f"NOT {right}", f"{right} or {changed}", f"{changed} or {right}"]
 
 
 @pytest.mark.parametrize("task", EVERY_TASK)
@@ -86,7 +88,7 @@ def test_a_stored_problem_scores_as_a_fresh_one_and_no_wrong_answer_passes(task)
     drawn = type("Drawn", (list,), {"seed": 1, "size": 2})(items)
     for item, fresh in zip(items, Source(task, task, {}, None, None, Data()).draw(drawn), strict=True):
         problem = Problem(**json.loads(json.dumps(vars(fresh))))
-        wrong = ["", "I give up", "[7, 7, 7, 7]", '{"a": 1}', "null"]
+        wrong = ["", "I give up", "[7, 7, 7, 7]", '{"a": 1}', "null", "nan"]
         if right := solution(problem):
             assert has_full_marks(problem, right) == (dataset.score_answer(right, item) == 1)
             assert by_value(problem, right.strip())

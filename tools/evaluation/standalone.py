@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.files import read_json, write_json
+from opd.shared.files import write_json
 from opd.shared.hub import download
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
@@ -141,7 +141,7 @@ def _of_run(request: Request, run: RunFolder) -> Results:
             run_all(wanted, model_folders(run, models), spec, lock)
     if needs_job := request.slurm and not all(each.is_done for each in wanted):
         submit(request, spec, run.path, request.out or run.path)
-    return Results({each.name: read_json(each.summary) for each in wanted}, run_folder=root, is_from_job=needs_job)
+    return Results({each.name: read_summary(each.summary) for each in wanted}, run_folder=root, is_from_job=needs_job)
 
 
 def _is_finished_benchmark(path: Path) -> bool:

@@ -85,23 +85,25 @@ PANELS = [
 
 
 def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
-    measure = pale = ""
+    measure, has_values = "", False
     for index, task in enumerate(tasks):
         if points := list(curve(benchmarks, task)):
             updates, scores, _ = zip(*points, strict=True)
             axes.plot(updates, scores, label=task, **drawing.look(index))
         if valued := [(update, score) for update, score, _ in curve(scores_by_value(benchmarks), task)]:
             axes.plot(*zip(*valued, strict=True), alpha=0.35, **drawing.look(index))
-            pale = "; pale: by value"
+            has_values = True
         for update, _, each in points:
             measure = average(each)[0]
             if interval := each.get("ci95"):
                 axes.vlines(update, interval[0], interval[1], color=drawing.colour(index))
         if (teacher := whole_score(benchmarks, f"teacher-{task}", task)) is not None:
             axes.axhline(teacher, color=drawing.colour(index), linestyle=drawing.look(index)["ls"], linewidth=0.8)
+    if has_values:
+        axes.plot([], [], color=drawing.GREY, alpha=0.35, label="pale: by value")
     drawing.by_update(axes)
     axes.set_ylim(0, 1.04)
-    drawing.title_and_legend(axes, f"Benchmark {measure} (level lines: teachers{pale})")
+    drawing.title_and_legend(axes, f"Benchmark {measure} (level lines: teachers)")
 
 
 def _heading(study: CaseStudy, columns: int) -> tuple[str, str]:
