@@ -103,7 +103,11 @@ def template_warnings(spec: Spec, run: RunFolder) -> str | None:
     base = Models(run).ready(spec.recipe).get("base")
     if spec.recipe.is_miniature or base is None or not any(Path(base).glob("tokenizer*")):
         return None
-    return chat_template.warnings(spec.recipe, load_tokenizer(base), run.data) or None
+    try:
+        tokenizer = load_tokenizer(base)
+    except (OSError, ValueError, KeyError):
+        return f"Warning: the tokenizer of {spec.recipe.student.model} does not load here, so its prompt is unchecked."
+    return chat_template.warnings(spec.recipe, tokenizer, run.data) or None
 
 
 def check_prompts(run: RunFolder, spec: Spec) -> None:
