@@ -237,7 +237,7 @@ def test_the_gym_loses_failed_requests_but_not_answers_that_its_verifier_raised_
 def test_metadata_that_the_gym_did_not_save_is_drawn_again(rescore):
     file = gym("countdown", list(create_dataset("countdown", size=3, seed=5)))
     assert counts(rescore(file), "countdown") == (3, 6, 0)
-    rescore(file | {"config": {"seed": 99}}).refused("countdown", "metadata")
+    rescore(file | {"config": {"seed": 99}}).refused("countdown", "--save-metadata")
 
 
 def test_what_inspect_failed_or_never_reached_is_lost_and_not_wrong(rescore):

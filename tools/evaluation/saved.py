@@ -150,6 +150,11 @@ class _Scoring:
         known = self.known(task).get(problem_id)
         if known and known.answer == answer:
             return known
+        if "drawn_with" in row:
+            raise BadInput(
+                f"{task} needs metadata that the file lacks, and our version of reasoning-gym draws other problems "
+                "from its seed. Run the eval with --save-metadata, or leave the task out with --tasks."
+            )
         if answer is None:
             raise BadInput(f"answer is missing. {_FIELDS}")
         raise BadInput(
