@@ -3,6 +3,7 @@
 import ast
 import functools
 import io
+import itertools
 import math
 import os
 import re
@@ -26,7 +27,7 @@ _Row = TypeVar("_Row")
 
 def clean(line: str) -> str:
     """Without colour, Ray's `(Actor pid=1)` prefix and its `[repeated 2x across cluster]` suffix."""
-    return _REPEATED.sub("", _RAY_PREFIX.sub("", _COLOUR.sub("", line))).strip()
+    return _REPEATED.sub("", _RAY_PREFIX.sub("", _COLOUR.sub("", line.replace("\xa0", " ")))).strip()
 
 
 def number(value: object) -> float | None:
@@ -68,9 +69,10 @@ def by_counter(rows: Sequence[Metrics], own: str, timer: str | None = None) -> d
         if (step := whole(row.get(counter))) is not None:
             found[step] = found.get(step, {}) | row
     timed = [step for step, row in found.items() if timer in row]
-    counts_updates = not timer or counter == own or (timed and max(timed) - min(timed) == len(timed) - 1)
-    if not found or not counts_updates:
-        raise BadInput(f"Its rows are not numbered by update. Export it again, with {own} as the chart's x axis.")
+    gaps = {b - a for a, b in itertools.pairwise(sorted(timed))}
+    is_strided = math.gcd(*gaps) > 1  # as under Slime's --wandb-always-use-train-step
+    if not found or is_strided or (timer and counter != own and gaps != {1}):
+        raise BadInput(f"Its rows are not numbered by update. Export every update, with {own} as the chart's x axis.")
     return found
 
 

@@ -14,9 +14,9 @@ STEP = f"{TIMER}total_step_time"
 _SAMPLES = "train/global_valid_seqs"
 _FILTERED = "Filtered Reward"
 """Dynamic sampling prints it. An update then takes several batches, and trains on a part of them."""
-_NEEDLES = ("= Step ", "= Epoch ", "batch of size", "• ", "Avg ", "Total step time", "%)")
-_BANNER = re.compile(r"=+ (Step|Epoch) (\d+)/(\d+) =+")
-_BATCH = re.compile(r"Generating responses for batch of size (\d+)\.\.\.")
+_NEEDLES = ("= Step ", "= Epoch ", "Generating", "• ", "Avg ", "Total step time", "%)")
+_BANNER = re.compile(r"=+ (Step|Epoch) (\d{1,9})/(\d{1,9}) =+")
+_BATCH = re.compile(r"Generating responses for batch of size (\d{1,9})\.\.\.")
 _AVERAGE = re.compile(r"Avg (Reward|Filtered Reward|Trajectory Age): (\S+)(?: steps)?$")
 _TIMER = re.compile(r"(?:^| )(Total step time|[\w/]+): (\S+)s(?: \(\S+%\))?$")
 

@@ -27,8 +27,9 @@ from opd.shared.tasks.scorer import THINK_END
 Row = Metrics
 _ARRIVED = "train/agg/all/agent"
 """Prefix of the orchestrator's figures over everything that came back, trained or not."""
-_PRINTED = re.compile(r"\b[Ss]tep (\d+) \| +(Time: ?)?((?:[\d.]+(?:ms|[smhd]) )+)\| Loss")
+_PRINTED = re.compile(r"\b[Ss]tep (\d{1,9}) \| +(Time: ?)?((?:[\d.]+(?:ms|[smhd]) )+)\| Loss")
 """The trainer's line. The orchestrator's has a reward where this has the loss, and a micro step has no time."""
+_STARTS_FROM_ZERO = re.compile(r"Starting from step 0 |from checkpoint step (\d+)\b.*\n.*Starting from step \1 ")
 _PRINTED_FIGURE = re.compile(r"\| (Grad\. Norm|LR):? (\S+)(?= \|)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -75,9 +76,9 @@ def _update(step: int, trainer: Row, batch: Row, before: Row) -> Update:
 
 def _printed_updates(files: Iterable[Path]) -> list[Update]:
     """Of the trainer's console. Steps were counted from 0 until July 2026, and so in every line that says `Time:`."""
-    lines = [line for path in files for line in lines_with(path, "| Loss", "Starting from step 0 ", unended=True)]
+    lines = [line for path in files for line in lines_with(path, "Loss", "Starting from", "Resuming", unended=True)]
     found = [match for line in lines if (match := _PRINTED.search(line))]
-    from_zero = any(match[1] == "0" for match in found) or any("Starting from step 0 " in line for line in lines)
+    from_zero = any(match[1] == "0" for match in found) or _STARTS_FROM_ZERO.search("\n".join(lines))
     steps = {int(match[1]) + (1 if from_zero or match[2] else 0): match for match in found}
     figures = {step: dict(_PRINTED_FIGURE.findall(match.string)) for step, match in steps.items()}
     printed = []

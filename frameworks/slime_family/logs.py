@@ -13,7 +13,7 @@ from opd.frameworks.slime_family.optimizer_steps import Line, by_rollout
 from opd.shared.plan import Endpoint, Placement
 from opd.shared.records import Metrics, Update
 
-_METRICS = re.compile(r"(?<!critic-)\b(perf|rollout|step) (\d+): (\{.*\})")
+_METRICS = re.compile(r"(?<!critic-)\b(perf|rollout|step) (\d{1,9}): (\{.*\})")
 _TIME = re.compile(r"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?)")
 _SAVED = re.compile(r"Timer save_model end \(elapsed: ([\d.]+)s\)")
 _ENGINE = re.compile(r"Ports for engine (\d+): (\{.*\})")
@@ -66,7 +66,9 @@ def _size(metrics: Metrics) -> tuple[int | None, int | None]:
     samples, mean = metrics.get("train/global_batch_size"), metrics.get("rollout/total_lengths")
     rate, seconds = metrics.get("perf/actor_train_tok_per_s"), metrics.get("perf/actor_train_time")
     tokens = rate * seconds if rate and seconds else samples * mean if samples and mean else None
-    if tokens and mean and abs(tokens / mean - round(tokens / mean)) < 0.01:  # a mean of uneven ranks gives no count
+    if (
+        tokens and mean and abs(tokens / mean - (whole(tokens / mean) or 0)) < 0.01
+    ):  # a mean of uneven ranks gives no count
         samples = tokens / mean
     return whole(samples), whole(tokens)
 

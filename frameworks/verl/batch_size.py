@@ -1,6 +1,7 @@
 """verl logs no count of samples. Its mean lengths and its total of tokens give the count back."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
 
@@ -44,7 +45,7 @@ def batch_size(data: Mapping[str, object]) -> tuple[int | None, int | None]:
     def fits(samples: int, tokens: int) -> bool:
         if abs(samples * length - tokens) > samples * length_error:
             return False
-        return all(abs(samples * mean - round(samples * mean)) <= samples * error[key] for key, mean in means.items())
+        return all(abs(math.remainder(samples * (mean % 1), 1)) <= samples * error[key] for key, mean in means.items())
 
     if fits(most, total):
         return most, total
@@ -57,4 +58,6 @@ def batch_size(data: Mapping[str, object]) -> tuple[int | None, int | None]:
             is_likely = abs(generated - pads - samples * response) < 2 + samples * length_error
         if pads > 0 and is_likely and fits(samples, total - pads * size):
             found[samples] = total - pads * size
+    if not found and not may_be_padded and abs(most * length - total) <= 0.5 + most * length_error:
+        return most, total  # another tool has rounded the means
     return found.popitem() if len(found) == 1 else unknown

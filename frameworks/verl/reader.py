@@ -40,7 +40,7 @@ _KEYS = {
 _LR, _GRADIENT, _EVICTED = "actor/lr", "actor/grad_norm", "training/off_policy/evicted_samples"
 _OLD_WORKERS = "perf/max_memory_allocated_gb"
 """They log an update's own rate. The engines that replaced them log it after the scheduler has stepped."""
-_CONSOLE = re.compile(r"(?<![/_])step:(\d+) - (.*)")  # and not `training/global_step`
+_CONSOLE = re.compile(r"(?<![/_])step:(\d{1,9}) - (.*)")  # and not `training/global_step`
 _Data = Mapping[str, object]
 
 

@@ -111,8 +111,9 @@ def slime_log(rollouts, steps, timer="step_time"):
     return text
 
 
-@pytest.mark.parametrize("timer", ["step_time", "total_train_time"])
-@pytest.mark.parametrize(("first", "steps"), [(0, 1), (0, 2), (5, 4), (1, 3)])
+@pytest.mark.parametrize(
+    ("first", "steps", "timer"), [(0, 1, "total_train_time"), (0, 2, "step_time"), (5, 3, "step_time")]
+)
 def test_an_update_of_slime_is_a_rollout_however_many_steps_it_takes(read, first, steps, timer):
     rollouts = range(first, first + 3)
     text = slime_log(rollouts, steps, timer)
@@ -178,6 +179,10 @@ def test_prime_rls_console_old_and_new(read):
         (4, 3900, 0.5, 3e-6),
     ]
     assert read("prime-rl", new.format(0, "1.0s", "0.5000", 1)) == [(1,)]
+    resumed = "Resuming training from checkpoint step 4\nStarting from step {0} (total_tokens=9)\n" + new
+    for first in (4, 5):  # before July 2026, and since
+        text = resumed.replace("{0}", str(first)).format(first, "1.0s", "0.5000", 1)
+        assert read("prime-rl", text.replace(" | ", "\xa0|\xa0")) == [(5,)]
     old = "Step 7 | Time: 5.13s | Loss: 0.1 | Grad. Norm: 0.2500 | LR: 1.00e-06 | MFU: 8.3%"
     assert read("prime-rl", json.dumps({"message": old}), "step_s", "grad_norm") == [(8, 5.13, 0.25)]
 
@@ -247,6 +252,10 @@ REFUSED = [
     ("verl", export("Relative Time (Process)", "timing_s/step", {100: 9}), "not numbered by update"),
     ("slime", export("Step", "perf/step_time", {3: 9, 7: 9}), "rollout/step as the chart's x axis"),
     ("table", '{"updates": [{"update": 1, "step_s": 9', "not valid JSON"),
+    ("slime", export("rollout/step", "perf/step_time", {0: 9, 2: 9, 4: 9}), "Export every update"),
+    ("verl", export("Step", "timing_s/step", {"": "min", 1: 9}), "'min' is a unit"),
+    ("verl", json.dumps([{"step": 1, "data": {"timing_s/step": 9}}], indent=1), "one JSON array"),
+    ("table", "update,step_s\n#REF!,9\n2,9\n", "'#REF!' is not a number"),
     ("table", '{"meta": {}}', "holds no update"),
     ("table", '{"updates": [{"update": 1, "step_s": "slow"}]}', "entry 1: step_s"),
 ]

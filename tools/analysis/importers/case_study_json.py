@@ -13,7 +13,7 @@ from opd.tools.analysis.importers.spreadsheet import Sheet, table_text
 def _document(path: Path) -> Mapping[str, object] | None:
     """None for a file that is no JSON. A bare list, or JSON Lines, is the updates."""
     text = table_text(path).strip()
-    if not text.removeprefix("[").lstrip().startswith("{"):
+    if not text.removeprefix("[").lstrip().startswith("{") and '"updates":' not in text:
         return None
     try:
         try:
@@ -23,8 +23,8 @@ def _document(path: Path) -> Mapping[str, object] | None:
                 raise
             found = json.loads("[" + ",\n".join(line for line in text.split("\n") if line.strip()) + "]")
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid JSON ({error}). Is it cut?") from None
-    if isinstance(found, list):
+        raise BadInput(f"{path} is not valid JSON ({error}). Mend it there, or copy it again.") from None
+    if not isinstance(found, dict):
         return {"updates": found}
     return {"updates": [found]} if "update" in found else dict(found)
 

@@ -64,6 +64,8 @@ def lacking(path: Path) -> str | None:
         start = file.read(512)
     if not start.strip():
         return f"{path} is empty."
+    if re.match(rb"\[\s*\{\s*\n", start):
+        return f"{path} is one JSON array. Give a row a line, as `jq -c '.[]'` writes them."
     if b"brain.Event:" in start[:64]:
         return f"{path} holds TensorBoard events, of which only NeMo-RL's finished updates are read. Give the log."
     return next((f"{path} {why}" for needle, why in _LINES.items() if lines_with(path, needle, unended=True)), None)

@@ -12,7 +12,7 @@ from opd.tools.analysis import schema
 from opd.tools.analysis.importers import units
 from opd.tools.analysis.importers.case_study_json import json_sheet
 from opd.tools.analysis.importers.headings import BY_KEY, folded, heading, is_header
-from opd.tools.analysis.importers.spreadsheet import Numbers, Sheet, cell_at, is_empty, read_sheet
+from opd.tools.analysis.importers.spreadsheet import Numbers, Sheet, cell_at, is_empty, read_sheet, table_text
 from opd.tools.analysis.schema import Cells
 
 _Flat = dict[str, float | str | None]
@@ -22,7 +22,9 @@ _DERIVED = {"train_tok_s_gpu", "mfu", "mfu_with_attention", "filtered_ratio", "e
 _WHOLE = {"update", "samples", "train_tokens", "response_tokens", "filtered", "max_lag"}
 _SIGNED = {"reverse_kl", "logged_score"}
 _SHARES = {"truncated", "gpu_use", "train_score", "teacher_mfu", "rollout_coverage", "teacher_coverage", "gpu_coverage"}
-_FOOTER = re.compile(r"(#.*|(grand )?totals?|sum|mean|average|avg|median|min|max)\W*", re.IGNORECASE)
+_COMMENT = r"#(?!#+$|\d|N/A|\S+[!?]$).*"
+"""And not a spreadsheet's error, such as `#REF!`."""
+_FOOTER = re.compile(rf"({_COMMENT}|(grand )?totals?|sum|mean|average|avg|median|min|max)\W*", re.IGNORECASE)
 
 
 def _is_unit_row(header: list[str], cells: list[str]) -> bool:
@@ -195,9 +197,10 @@ def read_tables(files: Sequence[Path], decimal: str | None, is_priced: bool) -> 
     remarks = []
     for path in files:
         if (sheet := json_sheet(path) or read_sheet(path, is_header)) is None:
+            state = "has" if table_text(path).strip() else "is empty, and so has"
             raise BadInput(
-                f"{path} has no header row. It needs `update` and at least one more column of the case study, such as "
-                "update,window_s,step_s,train_s,wait_s,train_tokens."
+                f"{path} {state} no header row. It needs `update` and at least one more column of the case study, "
+                "such as update,window_s,step_s,train_s,wait_s,train_tokens."
             )
         table = _Table(path, sheet, decimal if sheet.delimiter else ".", is_priced)
         if not table.lines:

@@ -8,7 +8,8 @@ from opd.frameworks.common.logs import number
 from opd.shared.errors import BadInput
 from opd.shared.files import as_text
 from opd.shared.records import Metrics
-from opd.tools.analysis.importers.spreadsheet import Numbers, Sheet, cell_at, is_empty, read_sheet
+from opd.tools.analysis.importers import units
+from opd.tools.analysis.importers.spreadsheet import Numbers, Sheet, cell_at, read_sheet
 
 _HEADING = re.compile(r"(?:(.+) - )?([\w./@-]+?)(__MIN|__MAX)?")
 _COUNTER = re.compile(r"([\w-]+/)?(global_|_)?step", re.IGNORECASE)
@@ -31,39 +32,56 @@ def export_in(path: Path) -> Sheet | None:
     return read_sheet(path, _is_header) if any(map(_is_header, cells)) else None
 
 
-def _rows(path: Path, sheet: Sheet, decimal: str | None) -> list[Metrics]:
-    places = {(m[2], m[3]): at for at, text in enumerate(sheet.header) if (m := _HEADING.fullmatch(text[:500]))}
-    keys = {key: at for (key, copy), at in places.items() if not copy and ("/" in key or _COUNTER.fullmatch(key))}
-    lines = [row for row in sheet.rows if row[1] != sheet.header]
-    if lines and len(lines[-1][1]) < len(sheet.header) and not sheet.ends_in_newline:
-        lines.pop()  # it is cut
-    every = [cell_at(cells, at) for _, cells in lines for at in keys.values()]
-    numbers = Numbers(every, (), sheet.delimiter, decimal)
-    rows = []
-    for line, cells in lines:
-        if any(cells[len(sheet.header) :]):
-            raise BadInput(f"{path}, line {line}: {len(cells)} cells under {len(sheet.header)} headings.")
+class _Export:
+    def __init__(self, path: Path, sheet: Sheet, decimal: str | None) -> None:
+        self.path, self.sheet = path, sheet
+        self.places = {
+            (m[2], m[3]): at for at, text in enumerate(sheet.header) if (m := _HEADING.fullmatch(text[:500]))
+        }
+        self.keys = [key for key, copy in self.places if not copy and ("/" in key or _COUNTER.fullmatch(key))]
+        self.lines = [row for row in sheet.rows if row[1] != sheet.header]
+        if self.lines and len(self.lines[-1][1]) < len(sheet.header) and not sheet.ends_in_newline:
+            self.lines.pop()  # it is cut
+        if not self.lines:
+            raise BadInput(f"{path} has a header, but no update below it.")
+        self.is_as_exported = sheet.delimiter == "," and not decimal
+        every = (self._cell(cells, key) for _, cells in self.lines for key in self.keys)
+        self.numbers = Numbers(every, (), sheet.delimiter, decimal)
+
+    def _cell(self, cells: list[str], key: str, copy: str | None = None) -> str:
+        return cell_at(cells, self.places[key, copy]) if (key, copy) in self.places else ""
+
+    def _number(self, cell: str) -> float | None:
+        if _NOT_FINITE.fullmatch(cell) or (self.is_as_exported and number(cell) is not None):
+            return number(cell)
+        return self.numbers.read(cell, is_whole=False, column_has_plain=True)
+
+    def row(self, line: int, cells: list[str]) -> Metrics:
+        """Text, tables and notes are passed over, but not a unit or a damaged number."""
+        if any(cells[len(self.sheet.header) :]):
+            raise BadInput(f"{self.path}, line {line}: {len(cells)} cells under {len(self.sheet.header)} headings.")
         row: Metrics = {}
-        for key, at in keys.items():
-            cell = cell_at(cells, at)
-            name = "_step" if key.casefold() == "step" and key != "step" else key
-            if len({cell_at(cells, places.get((key, copy), at)) for copy in ("__MIN", "__MAX")}) > 1:
-                raise BadInput(
-                    f"{path}, line {line}: {key} is a mean over several runs or steps, as its __MIN and __MAX differ. "
-                    "Export one run, ungrouped and with every step."
-                )
-            if _NOT_FINITE.fullmatch(cell) or (sheet.delimiter == "," and not decimal and number(cell) is not None):
-                row[name] = number(cell)
-            elif not is_empty(cell) and not cell.startswith(("{", "[")) and re.search(r"\d", cell):
-                try:
-                    row[name] = numbers.read(cell, False, True)
-                except ValueError as error:
-                    if any(
-                        _COUNTER.fullmatch(each) and number(cell_at(cells, keys[each])) is not None for each in keys
-                    ):
-                        raise BadInput(f"{path}, line {line}: {key}: {cell[:40]!r} {error}.") from None
-        rows.append(row)
-    return rows
+        is_note = not re.search(r"\d", "".join(cells[1:])) and number(cells[0]) is None
+        for key in self.keys:
+            cell, least, most = (self._cell(cells, key, copy) for copy in (None, "__MIN", "__MAX"))
+            try:
+                if (units.scale("step_s", cell) or 1) != 1:
+                    raise ValueError("is a unit, which W&B's exports lack. Import it as a table, with our columns")
+                if (
+                    is_note
+                    or cell.startswith(("{", "["))
+                    or not (re.search(r"\d", cell) or _NOT_FINITE.fullmatch(cell))
+                ):
+                    continue
+                row["_step" if key in ("Step", "STEP") else key] = self._number(cell)
+                if len({number(each.replace(",", ".")) for each in (least, most)} - {None}) > 1:
+                    raise ValueError(
+                        "is a mean over several runs or steps, as its __MIN and __MAX differ. Export one run, "
+                        "ungrouped and with every step"
+                    )
+            except ValueError as error:
+                raise BadInput(f"{self.path}, line {line}: {key}: {cell[:40]!r} {error}.") from None
+        return row
 
 
 def metrics_of(exports: Mapping[Path, Sheet], decimal: str | None) -> list[Metrics]:
@@ -73,4 +91,5 @@ def metrics_of(exports: Mapping[Path, Sheet], decimal: str | None) -> list[Metri
         raise BadInput(
             f"{', '.join(map(str, exports))}: {len(runs)} runs ({', '.join(runs[:5])}). Export one at a time."
         )
-    return [row for path, sheet in exports.items() for row in _rows(path, sheet, decimal)]
+    read = (_Export(path, sheet, decimal) for path, sheet in exports.items())
+    return [export.row(*line) for export in read for line in export.lines]
