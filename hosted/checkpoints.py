@@ -7,9 +7,11 @@ from pydantic import BaseModel, Field
 
 from opd.hosted.service import Weights
 from opd.shared.errors import BadInput
-from opd.shared.files import read_json, write_json
+from opd.shared.files import write_json
+from opd.shared.stored import read_kept
 
 STUDENT = "student"
+_FILE = "hosted/checkpoints.json"
 
 
 class Checkpoint(BaseModel):
@@ -34,12 +36,17 @@ class Checkpoint(BaseModel):
             )
 
 
+class _Stored(BaseModel):
+    checkpoints: list[Checkpoint]
+
+
 class Checkpoints:
     def __init__(self, run: Path) -> None:
-        self.path = run / "hosted" / "checkpoints.json"
+        self.run, self.path = run, run / _FILE
 
     def all(self) -> list[Checkpoint]:
-        return [Checkpoint(**each) for each in read_json(self.path)["checkpoints"]] if self.path.exists() else []
+        stored = read_kept(self.run, _FILE, _Stored)
+        return stored.checkpoints if stored else []
 
     def of(self, model: str, made_by: str | None = None) -> list[Checkpoint]:
         return [each for each in self.all() if each.model == model and made_by in (None, each.made_by)]

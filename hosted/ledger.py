@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from opd.hosted.calls import Stopped
 from opd.hosted.prices import Rates, Usage
 from opd.hosted.resources import Resources
 from opd.shared.cost import cost_usd
-from opd.shared.files import read_json, write_json
+from opd.shared.files import write_json
+from opd.shared.stored import read_kept
 
 _HEADROOM = 0.002
 """The share of the budget that is written down ahead of need, so that not every request costs a write."""
@@ -68,13 +70,18 @@ class Books(BaseModel):
         by_stage = {
             name: each.usd + (self.held_usd if name == self.stage else 0.0) for name, each in self.stages.items()
         }
-        write_json(run / "ledger.json", {"estimated_usd": by_stage, **self.model_dump(mode="json")})
+        write_json(
+            run / "ledger.json", {"estimated_usd": by_stage, "written_at": time.time(), **self.model_dump(mode="json")}
+        )
+
+
+def stored_books(run: Path) -> Books | None:
+    return read_kept(run, "ledger.json", Books, needs=("stages",))
 
 
 def read_books(run: Path) -> Books:
     """Up to now, with what a killed client held counted as spent."""
-    path = run / "ledger.json"
-    books = Books.model_validate(read_json(path)) if path.exists() else Books()
+    books = stored_books(run) or Books()
     if books.held_usd:
         books.account.unconfirmed_usd += books.held_usd
         books.held_usd = 0

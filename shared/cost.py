@@ -32,6 +32,7 @@ def spent_usd(run: "RunFolder", spec: Spec, before: "Attempt | None" = None, is_
     attempts = attempts[: attempts.index(before)] if before else attempts
     gpu_seconds = 0.0
     for attempt in attempts:
-        is_live = is_running and attempt == attempts[-1] and attempt.outcome is None
-        gpu_seconds += attempt.start.gpus * ((time.time() if is_live else attempt.last_seen) - attempt.start.started_at)
+        is_live = is_running and attempt == attempts[-1] and not attempt.is_over
+        until = time.time() if is_live else attempt.last_seen
+        gpu_seconds += attempt.start.gpus * max(0.0, until - attempt.start.started_at)
     return usd(spec, 1, gpu_seconds)

@@ -7,6 +7,7 @@ import io
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -186,13 +187,23 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
+def _give_mode(folder: Path, mode: int) -> None:
+    """safetensors writes for its owner alone, and a copy brings its source's mode. Links are left as they are."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            with contextlib.suppress(OSError):  # some file systems have no modes
+                path.chmod(mode if path.is_dir() else mode & 0o666)
+
+
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which takes the name `path` only once the block has finished."""
+    """A folder to fill, which takes the name `path` only once the block has finished. It follows the umask."""
     partial = _partial_name(path)
     try:
         partial.mkdir(parents=True)
+        usual = stat.S_IMODE(partial.stat().st_mode)
         yield partial
+        _give_mode(partial, usual)
         partial.rename(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -3,14 +3,17 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypedDict, cast
+from typing import Self
+
+from typing_extensions import TypedDict
 
 from opd.shared.errors import BadInput
-from opd.shared.files import read_json, user_path, write_json
+from opd.shared.files import user_path, write_json
 from opd.shared.plan import Plan
 from opd.shared.runtime.attempts import Attempt, attempts_in
 from opd.shared.spec.loader import validated
 from opd.shared.spec.spec import Spec
+from opd.shared.stored import read_stored
 from opd.shared.tasks.store import Store
 
 FORMAT_VERSION = 1
@@ -47,12 +50,8 @@ class RunFolder:
         return self.path / "spec.json"
 
     def _stored(self) -> _Stored:
-        stored = read_json(self.spec_path)
-        if not isinstance(stored, dict) or not {"format_version", "spec", "changes"} <= stored.keys():
-            raise BadInput(f"{self.spec_path} is not the spec of an opd-bench run. Choose another folder.")
-        if stored["format_version"] != FORMAT_VERSION:
-            raise BadInput(f"{self.spec_path} has format {stored['format_version']}, from a newer opd-bench. Upgrade.")
-        return cast(_Stored, stored)
+        mend = "It is not the spec of an opd-bench run: restore it from a backup, or choose another folder."
+        return read_stored(self.spec_path, _Stored, mend, needs=("format_version",))
 
     def read_spec(self) -> Spec:
         return validated(Spec, self._stored()["spec"], self.spec_path)
@@ -67,7 +66,11 @@ class RunFolder:
 
     def read_plan(self) -> Plan | None:
         path = self.path / "plan.json"
-        return Plan.model_validate(read_json(path)) if path.exists() else None
+        return (
+            read_stored(path, Plan, "Copy the one in the last training attempt's folder over it.")
+            if path.exists()
+            else None
+        )
 
     def write_plan(self, plan: Plan) -> Path:
         """The latest training plan. Each attempt keeps its own as well."""

@@ -1,11 +1,13 @@
 """`models.json`: where the run's base and teachers are, and what they were made from."""
 
 from pathlib import Path
-from typing import TypedDict
 
-from opd.shared.files import read_json, write_json
+from typing_extensions import TypedDict
+
+from opd.shared.files import write_json
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.recipe import Recipe
+from opd.shared.stored import read_stored
 
 
 class Entry(TypedDict):
@@ -15,12 +17,17 @@ class Entry(TypedDict):
     path: str
 
 
+class _Stored(TypedDict):
+    models: dict[str, Entry]
+
+
 class Models:
     def __init__(self, run: RunFolder) -> None:
         self.run, self.path = run, run.path / "models.json"
 
     def entries(self) -> dict[str, Entry]:
-        return dict(read_json(self.path)["models"]) if self.path.exists() else {}
+        mend = "Delete it: the next `opd run` finds the models again."
+        return read_stored(self.path, _Stored, mend)["models"] if self.path.exists() else {}
 
     def entry(self, name: str, source: str, revision: str | None) -> Entry | None:
         """Unless the model was made from something else."""

@@ -1,6 +1,7 @@
 """The Python API for results. Nothing here prints, and bad input raises `BadInput`."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -10,7 +11,7 @@ from opd.shared.files import user_path
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.loader import load_spec
 from opd.tools.analysis import imported
-from opd.tools.analysis.case_study import Assumptions, analyse, save
+from opd.tools.analysis.case_study import Assumptions, analyse, save, save_as
 from opd.tools.analysis.comparison import report_of
 from opd.tools.analysis.entries import Member, entries_of
 from opd.tools.analysis.frames import Comparison, Runs, Study
@@ -39,11 +40,40 @@ def _members(paths: Sequence[str | Path], prices: Prices, targets: Targets) -> l
     return [Member(folder, analyse(folder, assumed)) for folder in folders]
 
 
-def case_study(run: str | Path, *, prices: Prices = None, targets: Targets = None, write: bool = False) -> Study:
-    """One run's numbers, from its records. `write` stores them as RUN/case-study.json and .csv."""
+def output_file(usual: Path, out: str | Path | None) -> Path:
+    """Internal. `out` is a file of the usual one's kind, or a folder for it."""
+    if out is None:
+        return usual
+    path = user_path(Path(out))
+    return path if path.suffix.lower() == usual.suffix and not path.is_dir() else path / usual.name
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Internal."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write {path}: {error.strerror}. Give --out DIR, a folder that can be written."
+        ) from None
+
+
+def case_study(
+    run: str | Path,
+    *,
+    prices: Prices = None,
+    targets: Targets = None,
+    write: bool = False,
+    out: str | Path | None = None,
+) -> Study:
+    """One run's numbers, from its records. `write` stores them as RUN/case-study.json and .csv, and `out` elsewhere."""
     (member,) = _members([run], prices, targets)
-    if write:
-        save(member.typed, member.run)
+    with writing(path := output_file(member.run.case_study, out)):
+        if out is not None:
+            save_as(member.typed, path)
+        elif write:
+            save(member.typed, member.run)
     return Study([member], member.typed.meta, member.typed.summary)
 
 

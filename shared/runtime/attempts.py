@@ -9,14 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import orjson
 from pydantic import BaseModel, Field
 
-from opd.shared.errors import OpdError
-from opd.shared.files import new_folder, read_json, write_bytes, write_json
+from opd.shared.errors import BadInput, OpdError
+from opd.shared.files import log_tail, new_folder, write_bytes, write_json
 from opd.shared.plan import Plan
 from opd.shared.runtime.allocation import Allocation
 from opd.shared.runtime.slurm import own_job
 from opd.shared.spec.site import Site
+from opd.shared.stored import Record, read_kept, read_stored
+
+PULSE = "pulse.jsonl"
+_SET_ASIDE = "Restore it from a backup, or move its folder out of attempts/, and with it that attempt's cost."
 
 
 class Start(BaseModel):
@@ -52,33 +57,55 @@ class Outcome(BaseModel):
     """Then the stacks are dumped, since a cap may have come before a hang's deadline."""
 
 
+def _moments(path: Path) -> Iterator[float]:
+    """Those that the last rows of a log give."""
+    for line in log_tail(path, 200).splitlines():
+        with contextlib.suppress(orjson.JSONDecodeError, AttributeError):
+            row = orjson.loads(line)
+            if isinstance(moment := row.get("t", row.get("ended_at")), int | float):
+                yield moment
+
+
 @dataclass(frozen=True)
 class Attempt:
     path: Path
 
     @property
     def start(self) -> Start:
-        return Start.model_validate(read_json(self.path / "attempt.json"))
+        needs = ("stage", "started_at", "gpus")
+        if start := read_kept(self.owner, self._name_of("attempt.json"), Start, _SET_ASIDE, needs):
+            return start
+        raise BadInput(f"{self.path / 'attempt.json'} is gone. {_SET_ASIDE}")
+
+    def _name_of(self, file: str) -> str:
+        return str((self.path / file).relative_to(self.owner))
 
     @property
     def outcome(self) -> Outcome | None:
-        path = self.path / "outcome.json"
-        return Outcome.model_validate(read_json(path)) if path.exists() else None
+        mend = "Delete it: the attempt then counts up to its last sign of life."
+        return read_kept(self.owner, self._name_of("outcome.json"), Outcome, mend, needs=("status", "ended_at"))
+
+    @property
+    def is_over(self) -> bool:
+        return self.outcome is not None or self.path.name in Record.of(self.owner).last_seen
 
     @property
     def last_seen(self) -> float:
-        """Its end, or else the last time that it wrote anything."""
-        if outcome := self.outcome:
-            return outcome.ended_at
-        written = [*self.path.glob("logs/*.log"), *self.captures.glob("*.jsonl")]
-        return max([self.start.started_at, *(path.stat().st_mtime for path in written)])
+        return outcome.ended_at if (outcome := self.outcome) else self.last_sign_of_life
+
+    @property
+    def last_sign_of_life(self) -> float:
+        """The last moment that it wrote down. A file's date is no record: a copy changes it."""
+        logs = [self.path / PULSE, self.path / "updates.jsonl", *self.captures.rglob("*.jsonl")]
+        kept = Record.of(self.owner).last_seen.get(self.path.name, 0.0)
+        return max(self.start.started_at, kept, *(moment for path in logs for moment in _moments(path)))
 
     @contextlib.contextmanager
     def concluding(self) -> Iterator[None]:
         """For work that this process does itself, where no supervisor writes the outcome."""
         try:
             yield
-        except OpdError as error:
+        except (OpdError, OSError) as error:
             known, failed = self.outcome, Outcome(status="failed", reason=str(error))
             self.write_outcome(known if known and known.status != "done" else failed)
             raise
@@ -86,15 +113,15 @@ class Attempt:
 
     @property
     def plan(self) -> Plan:
-        return Plan.model_validate(read_json(self.path / "plan.json"))
+        return read_stored(self.path / "plan.json", Plan, _SET_ASIDE)
 
     @property
     def site(self) -> Site:
-        return Site.model_validate(read_json(self.path / "site.json"))
+        return read_stored(self.path / "site.json", Site, _SET_ASIDE)
 
     @property
     def allocation(self) -> Allocation:
-        return Allocation.model_validate(read_json(self.path / "allocation.json"))
+        return read_stored(self.path / "allocation.json", Allocation, _SET_ASIDE)
 
     @property
     def owner(self) -> Path:
@@ -132,8 +159,9 @@ def write_plan(folder: Path, plan: Plan) -> None:
 
 
 def attempts_in(owner: Path) -> list[Attempt]:
-    """The attempts of a run or benchmark folder, oldest first."""
-    folders = [path for path in (owner / "attempts").glob("*") if re.fullmatch(r"\d+-[\w-]+", path.name)]
+    """The attempts of a run or benchmark folder, oldest first. One whose folder was deleted is still on record."""
+    kept = {(owner / name).parent for name in Record.of(owner).copies if name.endswith("/attempt.json")}
+    folders = [path for path in {*(owner / "attempts").glob("*"), *kept} if re.fullmatch(r"\d+-[\w-]+", path.name)]
     return [Attempt(path) for path in sorted(folders, key=_number)]
 
 

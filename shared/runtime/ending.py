@@ -4,6 +4,7 @@ import time
 
 from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.rendezvous import Board
+from opd.shared.stored import read_stored
 
 _ANSWER_S = 8
 _TEARDOWN_S = 45
@@ -15,7 +16,8 @@ def board_of(attempt: Attempt) -> Board:
 
 def first_verdict(board: Board) -> Outcome | None:
     """The cause and not its echoes: a process that was killed comes before one that then lost its peer."""
-    verdicts = sorted((Outcome(**note) for note in board.notes("verdict").values()), key=lambda each: each.ended_at)
+    paths = (board.folder / f"verdict.{node}" for node in board.keys("verdict"))
+    verdicts = sorted((read_stored(path, Outcome, "Delete it.") for path in paths), key=lambda each: each.ended_at)
     if not verdicts or verdicts[0].status == "done":
         return next(iter(verdicts), None)
     # Slurm signals every process at once, so some die a moment before their supervisor hears of it.

@@ -5,19 +5,21 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opd.shared.errors import BadInput, RunFailed
-from opd.shared.files import log_tail, remove_partials
+from opd.shared.files import append_log, log_tail, remove_partials
 from opd.shared.plan import python_module
 from opd.shared.runtime import ending, processes
-from opd.shared.runtime.attempts import Attempt, Outcome
+from opd.shared.runtime.attempts import PULSE, Attempt, Outcome
 from opd.shared.runtime.lock import Lock
 from opd.shared.runtime.supervisor import Supervisor, is_ready
 
 Watch = Callable[[], Outcome | None]
+_PULSE_S = 10
 
 
 class Running:
@@ -85,6 +87,14 @@ def guarded(attempt: Attempt, node: int, lock: Lock | None, entry: str = __name_
             remove_partials(attempt.owner)
 
 
+def _pulse(attempt: Attempt) -> None:
+    """So that a launch which is killed outright has its time on record."""
+    while True:
+        time.sleep(_PULSE_S)
+        with contextlib.suppress(OSError):
+            append_log(attempt.path / PULSE, [{"t": time.time()}])
+
+
 def supervise(make_watch: Callable[[Supervisor], Watch] = lambda supervisor: lambda: None) -> None:
     """The inner half, with the arguments that `guarded` gives it."""
     attempt, node, parent = Attempt(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
@@ -92,6 +102,8 @@ def supervise(make_watch: Callable[[Supervisor], Watch] = lambda supervisor: lam
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
     supervisor = Supervisor(attempt, node)
+    if node == 0:
+        threading.Thread(target=_pulse, args=(attempt,), daemon=True).start()
     supervisor.run(should_stop=lambda: bool(signals) or os.getppid() != parent, watch=make_watch(supervisor))
     if len(attempt.allocation.nodes) == 1:  # with several, another may still be writing the outcome
         remove_partials(attempt.owner)

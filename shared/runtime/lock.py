@@ -13,6 +13,7 @@ from opd.shared.errors import BadInput
 from opd.shared.files import remove_partials
 from opd.shared.runtime import processes
 from opd.shared.runtime.attempts import attempts_in
+from opd.shared.stored import is_copy
 
 LOCK_FILE = ".lock"
 
@@ -25,9 +26,9 @@ class Lock:
     descriptor: int
 
 
-def _acquired(descriptor: int) -> bool:
+def _acquired(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError as error:
@@ -45,11 +46,12 @@ class Holder:
 
 
 def holder(folder: Path) -> Holder | None:
-    """Who has the folder locked now."""
-    with contextlib.suppress(OSError, ValueError), (folder / LOCK_FILE).open("r+") as file:
-        if not _acquired(file.fileno()):
-            pid, host = file.read().split()
-            return Holder(int(pid), host)
+    """Who has the folder locked now. A copy that was made of hard links shares the lock, but not its holder."""
+    with contextlib.suppress(OSError, ValueError), (folder / LOCK_FILE).open("rb") as file:
+        if not _acquired(file.fileno(), fcntl.LOCK_SH):
+            who, _, home = os.fsdecode(file.read()).partition("\n")
+            pid, host = who.split()
+            return None if home and is_copy(folder, Path(home)) else Holder(int(pid), host)
     return None
 
 
@@ -58,9 +60,18 @@ def break_lock(folder: Path) -> None:
     (folder / LOCK_FILE).unlink(missing_ok=True)
 
 
+def _leave_original(folder: Path) -> None:
+    """Give a copy that was made of hard links a lock of its own."""
+    with contextlib.suppress(OSError):
+        home = os.fsdecode((folder / LOCK_FILE).read_bytes()).partition("\n")[2]
+        if home and is_copy(folder, Path(home)) and (folder / LOCK_FILE).samefile(Path(home) / LOCK_FILE):
+            break_lock(folder)
+
+
 @contextlib.contextmanager
 def locked(folder: Path, wait_s: float = 6) -> Iterator[Lock]:
     """Own `folder`, and clear what an earlier command left in it. The wait lets a killed one's supervisor finish."""
+    _leave_original(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
@@ -75,7 +86,7 @@ def locked(folder: Path, wait_s: float = 6) -> Iterator[Lock]:
                 )
             time.sleep(0.1)
         os.ftruncate(descriptor, 0)
-        os.pwrite(descriptor, f"{os.getpid()} {socket.gethostname()}\n".encode(), 0)
+        os.pwrite(descriptor, os.fsencode(f"{os.getpid()} {socket.gethostname()}\n{folder.absolute()}"), 0)
         markers = {processes.marker_of(attempt) for attempt in attempts_in(folder) if attempt.outcome is None}
         if markers:
             processes.end_all(lambda: processes.marked(markers), grace_s=1)

@@ -3,13 +3,15 @@
 import dataclasses
 from importlib.metadata import version
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import NotRequired
 
 import orjson
+from typing_extensions import TypedDict
 
 from opd.shared.errors import BadInput
-from opd.shared.files import PACKAGE, digest, json_lines, read_json, read_text, write_bytes, write_json
+from opd.shared.files import PACKAGE, digest, json_lines, read_text, write_bytes, write_json
 from opd.shared.spec.recipe import Recipe
+from opd.shared.stored import read_stored
 from opd.shared.tasks import splits as division
 from opd.shared.tasks.problems import SPLITS, Problem, Source
 from opd.shared.tasks.splits import Splits
@@ -35,6 +37,11 @@ class TaskEntry(TypedDict):
     splits: dict[str, SplitEntry]
 
 
+@dataclasses.dataclass
+class _Manifest:
+    tasks: dict[str, TaskEntry]
+
+
 def describe(source: Source, splits: Splits) -> TaskEntry:
     """A task's entry in the manifest."""
     entries = {name: SplitEntry(count=len(splits[name]), sha256=_sha256(splits[name])) for name in SPLITS}
@@ -51,7 +58,8 @@ class Store:
 
     def manifest(self) -> dict[str, TaskEntry]:
         """The entry of each task."""
-        return dict(read_json(self.manifest_path)["tasks"]) if self.manifest_path.exists() else {}
+        mend = f"Delete it. {self._mend}"
+        return read_stored(self.manifest_path, _Manifest, mend).tasks if self.manifest_path.exists() else {}
 
     def has(self, source: Source) -> bool:
         entry = self.manifest().get(source.task)

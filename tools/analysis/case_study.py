@@ -210,10 +210,15 @@ def flat_table(rows: list[Row]) -> "pd.DataFrame":
     return pd.DataFrame(columns, dtype=object)  # so that a count stays whole beside a null
 
 
-def save(study: CaseStudy, run: RunFolder) -> CaseStudy:
-    write_json(run.case_study, study.model_dump(mode="json"))
+def save_as(study: CaseStudy, path: Path) -> None:
+    """The JSON, with its table beside it."""
+    write_json(path, study.model_dump(mode="json"))
     table = flat_table(study.updates).to_csv(index=False, lineterminator="\n")
-    write_bytes(run.case_study.with_suffix(".csv"), table.encode())
+    write_bytes(path.with_suffix(".csv"), table.encode())
+
+
+def save(study: CaseStudy, run: RunFolder) -> CaseStudy:
+    save_as(study, run.case_study)
     if config := _student_config(run):
         write_json(run.path / _STUDENT_CONFIG, config)
     return study

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -75,6 +76,9 @@ def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
             if meta.missing:
                 more = f" ({len(meta.missing) - 1} more under Runs.)" if len(meta.missing) > 1 else ""
                 yield "partial", f"{meta.name} is partial. {meta.missing[0]}{more}"
+    setups = Counter(entry.members[0].setup for entry in entries)
+    if repeats := [entry.key for entry in entries if setups[entry.members[0].setup] > 1]:
+        yield "seeds", f"{listed(repeats)} repeat a seed of one setup, so they are not counted as further seeds."
     if len(entries) > 1 and (single := [entry.key for entry in entries if len(entry.members) == 1]):
         yield "seeds", f"There is one run only of {listed(single)}: how much another seed would differ is not measured."
 

@@ -130,9 +130,13 @@ def _key(index: int) -> str:
 
 
 def entries_of(members: Sequence[Member]) -> list[Entry]:
-    """A run that is named twice, or copied, is no second seed."""
-    groups: dict[str, dict[str, Member]] = defaultdict(dict)
+    """A run that is named twice, or copied, counts once. Another run of the same seed is an entry of its own."""
+    runs: dict[tuple[str, object], dict[str, Member]] = defaultdict(dict)
     for member in members:
-        identity = digest([member.typed.meta.recipe["seed"], member.typed.model_dump(include={"updates"})])
-        groups[member.setup].setdefault(identity, member)
-    return [Entry(_key(index), list(group.values())) for index, group in enumerate(groups.values())]
+        identity = digest(member.typed.model_dump(include={"updates"}))
+        runs[member.setup, member.typed.meta.recipe["seed"]].setdefault(identity, member)
+    groups: dict[tuple[str, int], list[Member]] = defaultdict(list)
+    for (setup, _), repeats in runs.items():
+        for repeat, member in enumerate(sorted(repeats.values(), key=lambda each: -len(each.typed.updates))):
+            groups[setup, repeat].append(member)
+    return [Entry(_key(index), group) for index, group in enumerate(groups.values())]

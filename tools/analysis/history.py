@@ -47,6 +47,8 @@ class Stretch:
     """Whether or not that update was kept."""
     restart: int = 0
     """An imported table may hold several attempts."""
+    ends: tuple[float, ...] = ()
+    """Of all its updates, kept or not."""
 
     @property
     def name(self) -> str:
@@ -98,8 +100,9 @@ class History:
             after = start.resumed_after if start else updates[0].update - 1 if updates else None
             spans = _spans(updates, start.started_at if start else None, after or 0)
             kept = [span for span in spans if span.update.update <= redone_after]
-            last = max((each.ended_at for each in updates if each.ended_at is not None), default=None)
-            self.stretches.insert(0, Stretch(attempt, start, self._stored(attempt, "outcome"), kept, last))
+            ends = tuple(each.ended_at for each in updates if each.ended_at is not None)
+            outcome = self._stored(attempt, "outcome")
+            self.stretches.insert(0, Stretch(attempt, start, outcome, kept, max(ends, default=None), ends=ends))
             if attempt in trains and after is not None:
                 redone_after = min(redone_after, after)
         if self.source:

@@ -50,7 +50,8 @@ def without_damaged_lines(attempt: Path) -> Iterator[Path]:
     """A temporary view of an attempt, for an adapter whose reader stops at a damaged line. The run is not changed."""
     with tempfile.TemporaryDirectory(prefix="opd-") as folder:
         view, unneeded = Path(folder) / attempt.name, shutil.ignore_patterns("captures")
-        shutil.copytree(attempt, view, symlinks=True, ignore=unneeded, copy_function=_link_or_mend)
+        if attempt.exists():
+            shutil.copytree(attempt, view, symlinks=True, ignore=unneeded, copy_function=_link_or_mend)
         yield view
 
 

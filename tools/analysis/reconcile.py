@@ -36,7 +36,8 @@ def _served(role: str, stretch: Stretch, batches: list[Batch], servers: Servers,
     if not recorded or batches[-1].row.update - batches[0].row.update >= len(batches):
         return None  # with records lost, the servers must have counted more
     window = servers.window(role, stretch.began, batches[-1].row.ended_at)
-    settled = window.end + 2 * max((server.interval_s for server in window.servers), default=0)
+    interval_s = max((server.interval_s for server in window.servers), default=0)
+    settled = window.end + 2 * interval_s
     if (counted := dataclasses.replace(window, end=settled).increase(quantity)) is None:
         return None
 
@@ -44,8 +45,13 @@ def _served(role: str, stretch: Stretch, batches: list[Batch], servers: Servers,
     least = (recorded - samples) * (1 - _TOLERANCE)  # SGLang does not count a response's first token
     filtered = total(each.row.filtered for each in batches)
     ahead = spec.layout.in_flight + (1 + spec.recipe.max_policy_lag) * (batches[-1].row.samples or 0)
-    untrained = float("inf") if filtered is None else (filtered + ahead) * max(each.longest for each in batches)
-    agrees = least <= counted <= recorded * (1 + _TOLERANCE) + untrained
+    longest = max(each.longest for each in batches)
+    most = recorded * (1 + _TOLERANCE) + (float("inf") if filtered is None else (filtered + ahead) * longest)
+    # The count is read from a scrape up to an interval later. By then short updates that a resume did again have ended.
+    later = sum(window.end < end <= settled + interval_s for end in stretch.ends)
+    if most < counted <= most + later * (samples + (filtered or 0)) / len(batches) * longest:
+        return None
+    agrees = least <= counted <= most
     return Check.model_validate(
         {"name": role, "attempt": stretch.name, "counted": counted, "recorded": recorded, "agrees": agrees}
     )

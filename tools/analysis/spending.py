@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from opd.shared import cost
-from opd.shared.files import read_json
 from opd.shared.spec.spec import Spec
-from opd.shared.telemetry.readings import readings
+from opd.shared.stored import read_kept
 from opd.tools.analysis import formulas
 from opd.tools.analysis.history import Stretch
 from opd.tools.analysis.imported import STAGE as IMPORT
-from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
+from opd.tools.analysis.partial_reads import Missing
 from opd.tools.analysis.schema import Amount, Split, also_as_dicts
 
 PARTS = {
@@ -52,8 +52,7 @@ def _ended_at(stretch: Stretch, began: float) -> float:
     """Without an outcome, the last sign of life."""
     if stretch.outcome:
         return max(began, stretch.outcome.ended_at)
-    scrapes = (row["t"] for path in stretch.attempt.captures.rglob("*.jsonl") for row in readings(path))
-    return max(began, stretch.last_update_at or began, max(scrapes, default=began))
+    return max(stretch.attempt.last_sign_of_life, stretch.last_update_at or began)
 
 
 def _updates(stretch: Stretch, trained_s: float, after_s: float) -> Seconds:
@@ -112,11 +111,15 @@ def _of_attempts(stretches: list[Stretch], spec: Spec) -> dict[str, Amount]:
     return {part: Amount(seconds=seconds[part], usd=cost.usd(spec, 1, gpu_seconds[part])) for part in PARTS}
 
 
-@as_we_wrote_it()
-def _with_ledger(parts: dict[str, Amount], ledger: Path) -> dict[str, Amount]:
+@dataclass
+class _Ledger:
+    estimated_usd: dict[str, float]
+
+
+def _with_ledger(parts: dict[str, Amount], ledger: _Ledger) -> dict[str, Amount]:
     """A hosted service charges by the token, and its ledger knows stages, not attempts."""
     usd: dict[str, float] = defaultdict(float)
-    for stage, amount in read_json(ledger)["estimated_usd"].items():
+    for stage, amount in ledger.estimated_usd.items():
         usd[_PART_OF_STAGE.get(stage.partition("-")[0], "startup")] += amount
     return {part: Amount(seconds=parts.get(part, Amount()).seconds, usd=usd.get(part)) for part in PARTS}
 
@@ -129,7 +132,7 @@ def spending(run: Path, spec: Spec, stretches: list[Stretch], missing: Missing) 
         if "startup" in parts and stretch.spans and startup_s(stretch) is None:
             missing.add(f"The start-up of attempt {stretch.name} is unknown, so it is counted as training.")
             parts["startup"] = parts["startup"] if parts["startup"].seconds else Amount()
-    if (ledger := run / "ledger.json").exists():
-        parts = missing.read("The ledger", lambda: _with_ledger(parts, ledger)) or parts
+    if ledger := missing.read("The ledger", lambda: read_kept(run, "ledger.json", _Ledger)):
+        parts = _with_ledger(parts, ledger)
     seconds, usd = (formulas.known(getattr(each, unit) for each in parts.values()) for unit in ("seconds", "usd"))
     return Amount(seconds=formulas.total(seconds), usd=formulas.total(usd)), Split(**parts)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from opd.shared.errors import BadInput, OpdError, RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import run_sets
+from opd.tools.campaign import record, run_sets
 from opd.tools.campaign.chain import Chain
 from opd.tools.campaign.executors import executor_for
 from opd.tools.campaign.executors.interface import Failures, Member
-from opd.tools.campaign.stored_spec import changes
+from opd.tools.campaign.stored_spec import changes, is_done_as
 from opd.tools.report.terminal import say
 
 
@@ -30,12 +30,16 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
     executor, is_set = executor_for(layout), len(members) > 1
     earlier = run_sets.members(folder) if is_set else []
     is_under_way = any(Chain.of(run).is_active() for run in {*earlier, *(run for _, run in members)})
+    unfinished = sum(not record.is_finished(run) for _, run in members)
     for spec, run in members:
         try:
             if is_under_way:
                 _attach(spec, run, is_set)
                 continue
-            executor.check(spec, run, members=sum(not each.case_study.exists() for _, each in members) or 1)
+            if is_done_as(spec, run):
+                say(f"{run.path} is done, so only its report is made again.")
+            else:
+                executor.check(spec, run, members=unfinished or 1)
             executor.prepare(spec, run, allow_change)
         except OpdError as error:
             failures[run] = error

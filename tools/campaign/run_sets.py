@@ -1,14 +1,22 @@
 """A set: several frameworks or seeds, one run folder each, inside a folder with `set.json`."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from opd.shared.errors import BadInput
-from opd.shared.files import new_folder, read_json, user_path, write_json
+from opd.shared.files import new_folder, user_path, write_json
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
+from opd.shared.stored import read_stored
+from opd.tools.campaign import record
 
 _FILE = "set.json"
+
+
+@dataclass
+class _Set:
+    members: list[str]
 
 
 def write_set(folder: Path, members: list[RunFolder]) -> None:
@@ -20,13 +28,17 @@ def is_set(folder: Path) -> bool:
 
 
 def check_folder(folder: Path) -> None:
-    if not is_set(folder) and any(not (each / "spec.json").exists() for each in folder.glob("[!.]*")):
+    others = set(folder.glob("[!.]*"))
+    if any(folder.glob("*/spec.json")):  # a set that has lost its file keeps its report
+        others -= set(folder.glob("report.*"))
+    if not is_set(folder) and any(not (each / "spec.json").exists() for each in others):
         raise BadInput(f"{folder} is not empty and is not the folder of a set. Choose another --out.")
 
 
 def members(folder: Path) -> list[RunFolder]:
     """Those that got past their checks, in order."""
-    names = read_json(folder / _FILE)["members"] if is_set(folder) else []
+    mend = "Delete it: the same `opd run` writes it again."
+    names = read_stored(folder / _FILE, _Set, mend).members if is_set(folder) else []
     return [run for name in names if (run := RunFolder(folder / name)).spec_path.exists()]
 
 
@@ -60,5 +72,5 @@ def compare(folder: Path) -> None:
     from opd.tools.report.comparison import write_report
     from opd.tools.report.summary import print_verdict
 
-    if finished := [run for run in members(folder) if run.case_study.exists()]:
+    if finished := [run for run in members(folder) if record.is_finished(run)]:
         print_verdict(write_report([Member(run, analyse(run)) for run in finished], folder), folder)

@@ -6,6 +6,7 @@ from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Difference, Spec, differences
+from opd.tools.campaign import record
 
 
 def changes(before: Spec, after: Spec) -> list[Difference]:
@@ -28,8 +29,10 @@ def _obstacle(change: Difference, spec: Spec, finished: int) -> str | None:
 
 def store_spec(run: RunFolder, spec: Spec, adapter: Adapter, allow_change: bool) -> None:
     """A folder that was only planned takes any spec. Once something has run in it, a change needs permission."""
+    if has_begun := run.spec_path.exists() and bool(run.attempts()):
+        record.keep(run)  # while the recipe is still the one that ran
     finished, recorded = adapter.resume_point(run), run.recipe_changes()
-    found = changes(run.read_spec(), spec) if run.spec_path.exists() and run.attempts() else []
+    found = changes(run.read_spec(), spec) if has_begun else []
     if found:
         listing = f"{run.path} was started with other settings:\n" + "".join(f"  {change}\n" for change in found)
         for obstacle in filter(None, (_obstacle(change, spec, finished) for change in found)):
@@ -37,4 +40,11 @@ def store_spec(run: RunFolder, spec: Spec, adapter: Adapter, allow_change: bool)
         if not allow_change:
             raise BadInput(f"{listing}Choose another --out, or go on with --allow-recipe-change, which is recorded.")
         recorded.append({"at": time.time(), "after_update": finished, "differences": [vars(each) for each in found]})
+    if has_begun and (found or not record.needs_only_report(run)):
+        record.refuse_lost_weights(spec, run)
     run.write_spec(spec, recorded)
+
+
+def is_done_as(spec: Spec, run: RunFolder) -> bool:
+    """Whether the run is finished, and `spec` asks for nothing more."""
+    return record.needs_only_report(run) and not changes(run.read_spec(), spec)

@@ -24,6 +24,9 @@ Targets = Annotated[
         help="The score whose time and cost are given. Default: 80% of the way from base to teacher.",
     ),
 ]
+Out = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR|FILE", help="Write here, and leave the run folder as it is.")
+]
 
 
 class DecimalMark(StrEnum):
@@ -54,23 +57,24 @@ def _targets(given: list[str] | None) -> dict[str, float]:
     return _numbers("--target", given, "0.75", 1)
 
 
-def case_study(run: options.Run, price: Prices = None, target: Targets = None) -> None:
+def case_study(run: options.Run, price: Prices = None, target: Targets = None, out: Out = None) -> None:
     """Write RUN/case-study.json and .csv from the run's records. Works on a run in progress."""
     from opd.tools import results
     from opd.tools.report.summary import print_summary
 
-    (member,) = results.case_study(run, prices=_prices(price), targets=_targets(target), write=True).members
-    print_summary(member.typed, member.run)
+    (member,) = results.case_study(run, prices=_prices(price), targets=_targets(target), write=True, out=out).members
+    print_summary(member.typed, member.run, results.output_file(member.run.case_study, out))
 
 
-def plot(run: options.Run, price: Prices = None) -> None:
+def plot(run: options.Run, price: Prices = None, out: Out = None) -> None:
     """Draw RUN/dashboard.png. Works on a run in progress."""
     from opd.tools import results
     from opd.tools.report.dashboard import write_dashboard
 
     (member,) = results.case_study(run, prices=_prices(price)).members
-    write_dashboard(member.typed, member.run.dashboard)
-    print(member.run.dashboard)
+    with results.writing(path := results.output_file(member.run.dashboard, out)):
+        write_dashboard(member.typed, path)
+    print(path)
 
 
 def compare(

@@ -37,14 +37,14 @@ def _print_spending(study: CaseStudy) -> None:
 
 
 @also_as_dicts
-def print_summary(study: CaseStudy, run: RunFolder) -> None:
+def print_summary(study: CaseStudy, run: RunFolder, saved_as: Path | None = None) -> None:
     print_benchmarks(study.summary.benchmarks)
     _print_spending(study)
     say("\n".join([*formatting.answers(study), *formatting.remarks(study.meta), ""]))
     files = {
         "Report": run.path / "report.html",
         "Dashboard": run.dashboard,
-        "Case study": run.case_study,
+        "Case study": saved_as or run.case_study,
         "Checkpoints": run.checkpoints,
         "Benchmarks": run.benchmarks,
         "Sources" if study.meta.imported else "Logs, samples": run.path / "attempts",

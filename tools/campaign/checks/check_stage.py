@@ -4,13 +4,13 @@ It has two parts, the framework and the benchmark's engine. Each is due while it
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.adapter import Launch
 from opd.shared.engines import flag_check
-from opd.shared.files import digest, log_tail, read_json, write_json
+from opd.shared.files import digest, log_tail, write_json
 from opd.shared.plan import Plan, Process
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
@@ -18,6 +18,7 @@ from opd.shared.runtime.attempts import Attempt
 from opd.shared.runtime.containers import container_of
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.spec import Spec
+from opd.shared.stored import read_stored
 from opd.tools.campaign.checks.versions import version_difference
 from opd.tools.campaign.exports import unexported
 from opd.tools.campaign.preview import stand_in_launch
@@ -119,8 +120,15 @@ def _fingerprint(spec: Spec, plans: list[Plan]) -> str:
     return digest([[plan.model_dump(mode="json") for plan in plans], site, images])
 
 
-def _records(run: RunFolder) -> list[dict[str, list[str]]]:
-    return [read_json(path) for each in run.attempts("check") if (path := each.path / _PASSED).exists()]
+@dataclass
+class _Passed:
+    fingerprints: list[str]
+    warnings: list[str]
+
+
+def _records(run: RunFolder) -> list[_Passed]:
+    paths = (each.path / _PASSED for each in run.attempts("check"))
+    return [read_stored(path, _Passed, "Delete it: the check is then made again.") for path in paths if path.exists()]
 
 
 def due(spec: Spec, run: RunFolder) -> dict[str, str]:
@@ -129,7 +137,7 @@ def due(spec: Spec, run: RunFolder) -> dict[str, str]:
     if models.keys() != spec.recipe.models.keys():  # the stage before this one fetches them
         return {}
     launch = replace(stand_in_launch(spec, run), models=models)
-    passed = {fingerprint for record in _records(run) for fingerprint in record["fingerprints"]}
+    passed = {fingerprint for record in _records(run) for fingerprint in record.fingerprints}
     planned = {part: _PARTS[part](spec, launch) for part in _parts_ahead(spec, run, models)}
     found = {part: _fingerprint(spec, plans) for part, plans in planned.items() if plans}
     return {part: fingerprint for part, fingerprint in found.items() if fingerprint not in passed}
@@ -154,7 +162,7 @@ def record(attempt: Attempt, parts: Mapping[str, str], spec: Spec) -> list[str]:
 
 def warnings(run: RunFolder) -> list[str]:
     """Those of the latest check that passed."""
-    return [warning for record in _records(run)[-1:] for warning in record["warnings"]]
+    return [warning for record in _records(run)[-1:] for warning in record.warnings]
 
 
 def last_words(run: RunFolder, job_id: str) -> str:

@@ -12,7 +12,7 @@ from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import Lock
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import smoke
+from opd.tools.campaign import record, smoke
 from opd.tools.campaign.assets import adopt_folders
 from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors import planning
@@ -74,6 +74,7 @@ class Executor(ABC):
         attempt = next(reversed(run.attempts("train")), None)
         updates = adapter_for(spec.framework).updates(attempt.path) if attempt else []
         done = updates[-1].update if updates else attempt.start.resumed_after if attempt else 0
+        done = spec.recipe.updates if state == "done" else max(done, record.trained(spec, run))
         paces = [each.step_s for each in updates[1:] or updates if each.step_s is not None]
         eta_s = (
             statistics.median(paces) * (spec.recipe.updates - done)
@@ -95,6 +96,8 @@ def opened(spec: Spec, run: RunFolder, lock: Lock, allow_change: bool) -> Campai
     adapter = adapter_for(spec.framework)
     store_spec(run, spec, adapter, allow_change)
     campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
-    fetching.data(campaign)
-    adopt_folders(run, spec)
+    if not record.needs_only_report(run):
+        record.keep(run, has_finished=False)
+        fetching.data(campaign)
+        adopt_folders(run, spec)
     return campaign

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import psutil
 
-from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput, OpdError, RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.diagnosis import diagnose_attempt
 from opd.shared.runtime.lock import holder, locked
 from opd.shared.spec.spec import Spec
+from opd.tools.campaign import record
 from opd.tools.campaign.executors.interface import Executor, Failures, Member, opened
-from opd.tools.campaign.stages import STAGES
+from opd.tools.campaign.stages import stages_ahead
 from opd.tools.report.terminal import say
 
 
@@ -24,6 +24,17 @@ def resumable() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         say("Stopped. The same command resumes.")
+        raise
+
+
+@contextlib.contextmanager
+def recorded(run: RunFolder) -> Iterator[None]:
+    """However the stages end, how far they came is written down, if the disk allows."""
+    try:
+        yield
+    except BaseException as error:
+        with contextlib.suppress(OSError, BadInput):
+            record.keep(run, failure=str(error) if isinstance(error, Exception) else None)
         raise
 
 
@@ -54,8 +65,8 @@ class Local(Executor):
         with locked(run.path) as lock:
             campaign, earlier = opened(spec, run, lock, allow_change), run.attempts()
             try:
-                with resumable():
-                    for stage in STAGES.values():
+                with resumable(), recorded(run):
+                    for stage in stages_ahead(run).values():
                         stage(campaign)
             except RunFailed as error:
                 found = [diagnose_attempt(attempt) for attempt in run.attempts()[len(earlier) :][-1:]]
@@ -67,13 +78,11 @@ class Local(Executor):
         stage, outcome = (last.start.stage, last.outcome) if last else (None, None)
         if holder(run.path):
             return "running", stage, ""
+        if record.is_finished(run):
+            return "done", None, ""
         if outcome and outcome.status == "failed":
             return "failed", stage, outcome.reason or ""
-        is_reported = run.dashboard.exists() and (
-            last is None or run.dashboard.stat().st_mtime >= last.start.started_at
-        )
-        is_trained = adapter_for(spec.framework).resume_point(run) >= spec.recipe.updates
-        return ("done", None, "") if is_reported and is_trained else ("stopped", stage, "")
+        return "stopped", stage, ""
 
     def cancel(self, runs: list[RunFolder], asked: Path) -> None:
         for run in runs:

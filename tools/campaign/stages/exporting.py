@@ -22,8 +22,8 @@ def export(campaign: Campaign) -> None:
     for update in unexported(spec, run):
         attempt, base = campaign.new_attempt("export"), Path(campaign.models["base"])
         raw = attempt.path / "weights"
-        way = campaign.adapter.export(spec, campaign.launch(attempt, [HOST], usable_cores()), update, raw)
         with attempt.concluding():
+            way = campaign.adapter.export(spec, campaign.launch(attempt, [HOST], usable_cores()), update, raw)
             if isinstance(way, Plan):
                 campaign.run_on_this_node(attempt, way)
             try:

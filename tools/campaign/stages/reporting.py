@@ -1,5 +1,6 @@
 """The `report` stage."""
 
+from opd.tools.campaign import record
 from opd.tools.campaign.stages.stage import Campaign, Stage
 
 
@@ -13,6 +14,7 @@ def report(campaign: Campaign) -> None:
     study = save(analyse(campaign.run), campaign.run)
     write_dashboard(study, campaign.run.dashboard)
     write_report([Member(campaign.run, study)], campaign.run.path)
+    record.keep(campaign.run, has_finished=True)
     print_summary(study, campaign.run)
 
 

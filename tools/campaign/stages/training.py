@@ -1,6 +1,6 @@
 """The `train` stage."""
 
-from opd.frameworks.registry import adapter_for
+from opd.shared.errors import RunFailed
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.allocation import HOST, usable_cores
 from opd.shared.runtime.local import launched
@@ -8,26 +8,30 @@ from opd.shared.runtime.notices import warnings_of
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import smoke
+from opd.tools.campaign import record, smoke
 from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign, Stage
 from opd.tools.report.terminal import progress, say
 
 
 def train(campaign: Campaign) -> None:
     """On this machine. On a cluster, `executors/slurm/jobs.py` takes its place."""
-    _launch_training(campaign)
-    if smoke.has_paused(campaign.spec, campaign.run):
+    spec, run = campaign.spec, campaign.run
+    if record.is_trained(spec, run):
+        say(f"Training: all {spec.recipe.updates} updates are done.")
+    else:
         _launch_training(campaign)
-    if warning := smoke.untried(campaign.spec, campaign.run):
+        if smoke.has_paused(spec, run):
+            _launch_training(campaign)
+        if reason := record.judge_training(spec, run):
+            raise RunFailed(reason)
+        record.keep(run)
+    if warning := smoke.untried(spec, run):
         say(warning)
 
 
 def _launch_training(campaign: Campaign) -> None:
     spec, run, adapter = campaign.spec, campaign.run, campaign.adapter
     finished = adapter.resume_point(run)
-    if finished >= spec.recipe.updates:
-        say(f"Training: all {finished} updates are done.")
-        return
     if finished:
         say(f"Training resumes after update {finished}.")
     attempt = campaign.new_attempt("train", finished)
@@ -58,7 +62,7 @@ def _request(spec: Spec, run: RunFolder) -> Request:
 STAGE = Stage(
     "train",
     train,
-    has_work=lambda spec, run: adapter_for(spec.framework).resume_point(run) < spec.recipe.updates,
+    has_work=lambda spec, run: not record.is_trained(spec, run),
     asks_for=_request,
     rechecks_models=True,
     remarks=lambda spec, run: smoke.untried(spec, run) if smoke.is_smoke(spec) else None,

@@ -12,7 +12,7 @@ import psutil
 from opd.hosted.access import key_for
 from opd.hosted.calls import Calls, Stopped
 from opd.hosted.fireworks.control import being_deleted, came_late, release
-from opd.hosted.ledger import read_books
+from opd.hosted.ledger import read_books, stored_books
 from opd.hosted.resources import Resources
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.run_folder import RunFolder
@@ -22,7 +22,7 @@ from opd.tools.report.terminal import say
 
 def spent_usd(run: RunFolder) -> float | None:
     """An estimate, with requests in flight at the most that they can cost."""
-    return read_books(run.path).usd if (run.path / "ledger.json").exists() else None
+    return read_books(run.path).usd if stored_books(run.path) else None
 
 
 @contextlib.contextmanager
@@ -105,6 +105,7 @@ def cancel_hosted(run: RunFolder) -> None:
     if (found := holder(run.path)) and found.host != socket.gethostname():
         raise BadInput(f"{billing} bills by the hour, but {found} still runs {run.path}. Give this command there.")
     with locked(run.path):
+        Resources(run.path).settle()
         if (run.path / "ledger.json").exists():
             read_books(run.path).write(run.path)
     spent = spent_usd(run)

@@ -12,6 +12,7 @@ from opd.hosted.checkpoints import STUDENT, Checkpoints
 from opd.hosted.ledger import Ledger
 from opd.hosted.prices import Rates, model_id, rates_for, usd_per_hour
 from opd.hosted.prompts import Prompts, tokenizer_of
+from opd.hosted.resources import Resources
 from opd.hosted.service import Context
 from opd.hosted.session import opened
 from opd.hosted.student import lora_identity
@@ -22,12 +23,12 @@ from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import smoke
+from opd.tools.campaign import record, smoke
 from opd.tools.campaign.checks import chat_template
 from opd.tools.campaign.executors.hosted.control import cancel_hosted, release_leftovers, spent_usd, stopping_gently
 from opd.tools.campaign.executors.hosted.preview import planned, show_deviations, show_estimate, show_hosted_plan
 from opd.tools.campaign.executors.hosted.stages import Stages
-from opd.tools.campaign.executors.local import Local, resumable
+from opd.tools.campaign.executors.local import Local, recorded, resumable
 from opd.tools.campaign.snapshot import take_snapshot
 from opd.tools.campaign.stages import fetching, reporting
 from opd.tools.campaign.stages.stage import Campaign
@@ -75,6 +76,7 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
     access_to(spec.framework, spec.site.hosted)
 
     with locked(run.path) as lock:
+        Resources(run.path).settle()
         release_leftovers(run, spec.site.hosted.shutdown_margin / 2)
         if (saved := Checkpoints(run.path).latest(STUDENT)) and saved.made_by != lora_identity(spec):
             raise BadInput(f"{run.path} holds {saved.made_by}, not {lora_identity(spec)}. Choose another --out.")
@@ -83,7 +85,7 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
         show_deviations(spec, plan)
         say(f"Run folder: {run.path}")
         campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
-        with resumable():
+        with resumable(), recorded(run):
             fetching.data(campaign)
             left = Stages(campaign, plan)
             for teacher in (each for each in left.teachers if each.traces_changed and not allow_change):
@@ -91,7 +93,9 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
                     f"{teacher.name} was trained on other traces or settings than hosted.teachers.{teacher.task}.sft "
                     "has now. Choose another --out, or train it anew with --allow-recipe-change."
                 )
-            if not left.are_done():
+            is_done = record.needs_only_report(run) and not any(each.traces_changed for each in left.teachers)
+            if not (is_done or left.are_done()):
+                record.keep(run, has_finished=False)
                 _work(adapter, left, rates, budget_usd)
             reporting.report(campaign)
         say(f"Spent: an estimated ${spent_usd(run) or 0:,.2f}. `opd billing {run.path}` compares that with the bill.")

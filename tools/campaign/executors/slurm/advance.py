@@ -17,12 +17,12 @@ from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import run_sets, smoke
+from opd.tools.campaign import record, run_sets, smoke
 from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, jobs_folder
 from opd.tools.campaign.checks import preflight
-from opd.tools.campaign.executors.resources import STEERING, requests, within_budget
+from opd.tools.campaign.executors.resources import STEERING, within_budget
 from opd.tools.campaign.executors.slurm import jobs
-from opd.tools.campaign.stages import STAGES
+from opd.tools.campaign.stages import STAGES, stages_ahead
 
 _CAUSES = {
     "TIMEOUT": "time_limit",
@@ -70,15 +70,18 @@ def _settle(run: RunFolder, ours: StageJob) -> Diagnosis | None:
     )
 
 
+def _saved(run: RunFolder) -> int:
+    """A number that changes with each export and each response."""
+    return len(run.exported_updates()) + sum(each.stat().st_size for each in run.benchmarks.glob("*/responses.jsonl"))
+
+
 def _got_further(run: RunFolder, spec: Spec, job: StageJob) -> bool:
     """Whether a job left something that the next one need not do again. A conversion never does."""
-    first = next((each.start for each in run.attempts() if each.start.job_id == job.id), None)
-    if first is None:
+    if not any(each.start.job_id == job.id for each in run.attempts()):
         return False
     if job.stage == "train":
         return run.attempts("train")[-1].start.resumed_after < adapter_for(spec.framework).resume_point(run)
-    outputs = [*run.checkpoints.glob("update-*"), *run.benchmarks.glob("*/responses.jsonl")]
-    return any(each.stat().st_size and each.stat().st_mtime > first.started_at for each in outputs)
+    return _saved(run) not in (0, job.saved_before)
 
 
 def _refusal_to_resume(run: RunFolder, spec: Spec, chain: Chain, failure: Diagnosis) -> str | None:
@@ -114,8 +117,8 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
         return
     if failure is None and (remarks := stage.remarks(spec, run)) is not None:
         chain.message = remarks
-    if failure is None and last.stage == "train" and stage.has_work(spec, run):
-        failure = diagnosis_of("unknown", f"Training exited without a checkpoint of update {spec.recipe.updates}.")
+    if failure is None and last.stage == "train" and (reason := record.judge_training(spec, run)):
+        failure = diagnosis_of("unknown", reason)
     if failure is None:
         chain.finished_stages.append(last.stage)
     elif failure.cause == "none" or cancel_marker(run).exists():
@@ -133,7 +136,8 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
 
 
 def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
-    left = (each for each in requests(spec, run).values() if each.stage not in chain.finished_stages)
+    ahead = (stage for name, stage in stages_ahead(run).items() if name not in chain.finished_stages)
+    left = filter(None, (stage.request(spec, run) for stage in ahead))
     wanted = next((each for each in left if STAGES[each.stage].has_work(spec, run)), None)
     if wanted is None:
         chain.state, chain.message = "done", smoke.untried(spec, run)
@@ -151,13 +155,14 @@ def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
         job_id = slurm.submit(
             request, spec.site.slurm, jobs_folder(run), jobs.run_stage, str(run.path), request.stage, gpus
         )
-        chain.jobs.append(StageJob(id=job_id, stage=request.stage, gpus=gpus))
-        chain.steering_job = None
+        chain.jobs.append(StageJob(id=job_id, stage=request.stage, gpus=gpus, saved_before=_saved(run)))
+        chain.home, chain.steering_job = str(run.path), None
 
 
 def _step(run: RunFolder, spec: Spec, chain: Chain) -> None:
     if chain.jobs and not chain.jobs[-1].is_settled and not slurm.is_active(chain.jobs[-1].id):
         _review(run, spec, chain)
+        record.keep(run)
     is_idle = not chain.jobs or chain.jobs[-1].is_settled
     if chain.state == "running" and cancel_marker(run).exists():
         if is_idle:

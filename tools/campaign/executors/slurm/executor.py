@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opd.shared.errors import RunFailed
-from opd.shared.files import read_json
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.lock import locked
 from opd.shared.runtime.notices import warnings_of
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import smoke
+from opd.shared.stored import read_stored
+from opd.tools.analysis.schema import CaseStudy
+from opd.tools.campaign import record, smoke
 from opd.tools.campaign.assets import check_prompts
 from opd.tools.campaign.chain import Chain, jobs_folder
 from opd.tools.campaign.checks import preflight
@@ -43,7 +44,8 @@ class Slurm(Executor):
     def prepare(self, spec: Spec, run: RunFolder, allow_change: bool) -> None:
         with locked(run.path) as lock:
             opened(spec, run, lock, allow_change)
-        check_prompts(run, spec)
+        if not record.needs_only_report(run):
+            check_prompts(run, spec)
         advance.rearm(run)
 
     def start(self, members: Sequence[Member], allow_change: bool, detach: bool) -> Failures:
@@ -67,13 +69,17 @@ class Slurm(Executor):
             say(hint)
             raise
         for run in (run for run in runs if found[run].state == "done"):
-            print_summary(read_json(run.case_study), run)
+            print_summary(read_stored(run.case_study, CaseStudy, "`opd case-study` writes it again."), run)
         return {run: RunFailed(str(each)) for run, each in found.items() if each.state != "done"}
 
     def state(self, run: RunFolder, spec: Spec) -> tuple[str, str | None, str]:
         chain = Chain.of(run)
-        if chain.state != "running":
-            return "waiting" if chain.state == "new" and jobs_folder(run).exists() else chain.state, None, chain.message
+        if chain.state not in ("running", "done") and record.is_finished(run):
+            return "done", None, ""
+        if chain.state == "new" and not (jobs_folder(run) / "chain.json").exists():
+            return "stopped", None, "jobs/chain.json is gone, so its jobs are unknown. The same `opd run` resumes."
+        if chain.state != "running" or not chain.jobs:
+            return "waiting" if chain.state in ("new", "running") else chain.state, None, chain.message
         ours = chain.jobs[-1]
         job = slurm.job(ours.id)
         if job and job.state == "PENDING":
@@ -82,8 +88,12 @@ class Slurm(Executor):
         if (job and not job.is_over) or chain.is_active() or Chain.of(run) != chain:
             doubts = (f"Warning: {text}" for each in run.attempts("train")[-1:] for text in warnings_of(each))
             return "running", ours.stage, "\n".join([chain.message, *doubts]).strip()
+        if record.is_finished(run):
+            return "done", None, ""
         return "stopped", ours.stage, f"It has no job in Slurm. The same `opd run` resumes. {chain.message}".strip()
 
     def cancel(self, runs: list[RunFolder], asked: Path) -> None:
         cancelled = advance.cancel(runs)
         say(f"Cancelled job {' and '.join(cancelled)}." if cancelled else f"{asked} had no job in Slurm.")
+        for chain in (chain for chain in map(Chain.of, runs) if chain.state == "stopped"):
+            say(chain.message)

@@ -1,0 +1,137 @@
+"""What a run has finished. It comes from records, so that no clean-up makes a run pay for anything twice."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from opd.frameworks.registry import adapter_for
+from opd.hosted.ledger import read_books
+from opd.shared.errors import BadInput
+from opd.shared.files import read_json
+from opd.shared.run_folder import RunFolder, checkpoint_name
+from opd.shared.runtime.attempts import Attempt, Outcome
+from opd.shared.spec.spec import Spec
+from opd.shared.stored import Record, read_stored
+from opd.tools.campaign.chain import Chain
+
+_COPIED = (
+    "attempts/*/attempt.json",
+    "attempts/*/outcome.json",
+    "ledger.json",
+    "hosted/checkpoints.json",
+    "hosted/resources.json",
+)
+
+
+class _Task(TypedDict):
+    errors: NotRequired[int]
+
+
+class _Summary(TypedDict):
+    tasks: dict[str, _Task]
+
+
+def _target(spec: Spec, run: RunFolder, attempt: Attempt) -> int:
+    """The recipe's last update when the attempt began."""
+    since = (change for change in run.recipe_changes() if change["at"] > attempt.start.started_at)
+    before = (each["before"] for change in since for each in change["differences"] if each["key"] == "recipe.updates")
+    return next((each for each in before if isinstance(each, int)), spec.recipe.updates)
+
+
+def _trained_by_attempts(spec: Spec, run: RunFolder) -> int:
+    """It takes two witnesses of three, since any one may have been deleted, or may speak of an early end."""
+    attempts = run.attempts()
+    for attempt in reversed(run.attempts("train")):
+        target, following = _target(spec, run, attempt), attempts[attempts.index(attempt) + 1 :]
+        has_succeeded = attempt.outcome is not None and attempt.outcome.status == "done"
+        was_followed = any(each.start.stage in ("export", "benchmark") for each in following[:1])
+        if has_succeeded and was_followed:
+            return target
+        if has_succeeded or was_followed:
+            logged = adapter_for(spec.framework).updates(attempt.path)
+            if logged and logged[-1].update >= target:
+                return target
+    return 0
+
+
+def trained(spec: Spec, run: RunFolder) -> int:
+    """The last update of a training that ran to its end, or 0."""
+    known = Record.of(run.path).trained
+    if known >= spec.recipe.updates or adapter_for(spec.framework).resume_point(run) >= spec.recipe.updates:
+        return max(known, spec.recipe.updates)
+    return max(known, _trained_by_attempts(spec, run))
+
+
+def is_trained(spec: Spec, run: RunFolder) -> bool:
+    return trained(spec, run) >= spec.recipe.updates
+
+
+def _was_finished(spec: Spec, run: RunFolder) -> bool:
+    """For a folder with no `record.json`."""
+    if (state := Chain.of(run).state) != "new":
+        return state == "done"
+    last, recipe = next(reversed(run.attempts()), None), spec.recipe
+    if last is None or last.outcome is None or last.outcome.status == "failed" or not is_trained(spec, run):
+        return False
+    is_changed = any(change["at"] > last.start.started_at for change in run.recipe_changes())
+    if (run.path / "report.json").exists() and not run.recipe_changes():
+        return True
+    if not recipe.benchmark.enabled:
+        return not is_changed and (run.path / "report.json").exists()
+    models = ["base", *(f"teacher-{task}" for task in recipe.teachers), *map(checkpoint_name, recipe.checkpoints)]
+    return not is_changed and all((run.benchmarks / name / "summary.json").exists() for name in models)
+
+
+def is_finished(run: RunFolder) -> bool:
+    """Whether the last stage has ended, with the recipe as it is stored."""
+    if Record.path(run.path).exists():
+        return Record.of(run.path).finished_after_changes == len(run.recipe_changes())
+    return run.spec_path.exists() and _was_finished(run.read_spec(), run)
+
+
+def needs_only_report(run: RunFolder) -> bool:
+    """A response that was lost to a failure is still owed. One that was deleted is not."""
+    mend = f"Delete it: `opd benchmark {run.path}` scores its responses again."
+    summaries = (read_stored(path, _Summary, mend) for path in run.benchmarks.glob("*/summary.json"))
+    return is_finished(run) and not any(task.get("errors") for each in summaries for task in each["tasks"].values())
+
+
+def keep(run: RunFolder, *, has_finished: bool | None = None, failure: str | None = None) -> None:
+    """Bring `record.json` up to date. No attempt of the run may be under way."""
+    spec, record, attempts = run.read_spec(), Record.of(run.path), run.attempts()
+    if has_finished is None:
+        has_finished = is_finished(run)
+    resumed = (each.start.resumed_after for each in run.attempts("train"))
+    record.saved = max(record.saved, adapter_for(spec.framework).resume_point(run), *resumed)
+    record.trained = spec.recipe.updates if has_finished else trained(spec, run)
+    record.exported = sorted({*record.exported, *run.exported_updates()})
+    record.finished_after_changes = len(run.recipe_changes()) if has_finished else None
+    record.failure = failure
+    record.last_seen = {each.path.name: each.last_seen for each in attempts if each.outcome is None}
+    read_books(run.path)  # a damaged file is refused, and never takes the place of its copy
+    for path in (path for pattern in _COPIED for path in sorted(run.path.glob(pattern))):
+        record.copies[str(path.relative_to(run.path))] = read_json(path)
+    record.save(run.path)
+
+
+def refuse_lost_weights(spec: Spec, run: RunFolder) -> None:
+    """For a run with work left. Going back to an earlier checkpoint is allowed, unless that undoes a whole training."""
+    record, point = Record.of(run.path), adapter_for(spec.framework).resume_point(run)
+    if record.trained >= spec.recipe.updates and run.checkpoint(spec.recipe.updates).exists():
+        return
+    if point < record.trained or point == 0 < record.saved:
+        update = max(record.trained, record.saved)
+        raise BadInput(
+            f"{run.path} has been trained to update {update}, but that checkpoint is gone, and the work that is left "
+            "needs it. Nothing is trained twice: put it back, or choose another --out."
+        )
+
+
+def judge_training(spec: Spec, run: RunFolder) -> str | None:
+    """Why a launch that exited cleanly has failed all the same. Its outcome is corrected."""
+    if adapter_for(spec.framework).resume_point(run) >= spec.recipe.updates:
+        return None
+    reason = f"Training exited without a checkpoint of update {spec.recipe.updates}."
+    for attempt in run.attempts("train")[-1:]:
+        attempt.write_outcome(Outcome(status="failed", reason=reason, ended_at=attempt.last_seen))
+    return reason
