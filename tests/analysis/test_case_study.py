@@ -274,6 +274,17 @@ def test_twice_the_tokens_are_flagged_unless_dropped_samples_explain_them(run, f
     assert ("counts twice" in said(study, "warnings")) == (share is None)
 
 
+@pytest.mark.parametrize(("times", "is_flagged"), [(1, False), (3, True)])
+def test_short_updates_that_a_resume_did_again_are_not_counting_twice(run, times, is_flagged):
+    """Ten updates end between two scrapes, and the resume goes back to the tenth of forty."""
+    attempt = add_attempt(run, "train", 0, 21, "stopped")
+    for number in range(1, 41):
+        add_update(attempt, number, number / 2, [1000] * 128)
+    scrapes(attempt.captures, "policy", "policy", {t: vllm_series(times * 256_000 * t) for t in range(0, 21, 5)})
+    add_update(add_attempt(run, "train", 30, resumed_after=10), 11, 40)
+    assert ("counts twice" in said(build_case_study(run), "warnings")) == is_flagged
+
+
 def test_padding_in_the_frameworks_count_and_a_zero_gradient_are_flagged(run):
     add_update(add_attempt(run, "train", 0), 1, 10, train_tokens=32_768, grad_norm=0)
     warnings = said(build_case_study(run), "warnings")
