@@ -14,7 +14,8 @@ class Journal:
 
     def add(self, update: Update, samples: list[Sample]) -> None:
         append_log(self.samples_path, samples)  # first, so that a recorded update has all its samples
-        append_log(self.updates_path, [update])
+        row = vars(update) | {"grad_norm": "NaN"} if update.has_diverged else update  # JSON would make it null
+        append_log(self.updates_path, [row])
 
     def add_save(self, update: int, seconds: float) -> None:
         append_log(self.updates_path, [{"update": update, "save_s": seconds}])

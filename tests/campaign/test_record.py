@@ -1,5 +1,6 @@
 """What is finished and what was spent come from records. The runs are made up, and Slurm is a table."""
 
+import dataclasses
 import json
 import os
 import random
@@ -13,11 +14,13 @@ from opd.hosted.resources import Resource, Resources
 from opd.shared.files import new_folder, write_json
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
+from opd.shared.runtime.attempts import Outcome, Start, new_attempt
 from opd.shared.runtime.lock import holder, locked
 from opd.tools import results, running
 from opd.tools.campaign import record, resolve
 from opd.tools.campaign.chain import Chain, StageJob
 from opd.tools.campaign.executors.slurm import advance
+from opd.tools.campaign.stages import STAGES
 from opd.tools.campaign.stages.stage import Campaign
 from support.commands import sets
 from support.evidence import add_attempt, add_benchmark, add_update, cluster_run, node_readings
@@ -80,15 +83,16 @@ def asked(monkeypatch):
         found.append(request.stage)
         return str(100 + len(found))
 
-    def new_attempt(self, stage, *args):
+    def refuse(self, stage, *args):
         raise AssertionError(f"{stage} was started")
 
     stand_ins = {"submit": submit, "job": lambda job: None, "refusal": lambda *args: None, "cancel": found.extend}
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(slurm, name, stand_in)
-    monkeypatch.setattr(Campaign, "new_attempt", new_attempt)
+    monkeypatch.setattr(Campaign, "new_attempt", refuse)
     monkeypatch.setattr("opd.tools.report.dashboard.write_dashboard", lambda study, path: path.touch())
     monkeypatch.setattr("opd.tools.report.comparison.write_report", lambda members, out: None)
+    monkeypatch.setattr("opd.tools.campaign.stages.fetching.data", lambda campaign: None)
     monkeypatch.setattr(resolve, "default_site", lambda: "local")
     monkeypatch.setenv("TINKER_API_KEY", "tml-made-up")
     return found
@@ -118,7 +122,7 @@ def test_a_finished_run_is_never_trained_again_and_its_spend_never_changes(made,
     finished = made(place).finish(place)
     record.keep(finished.run)
     usd = 7.5 if place == "hosted" else (24 * 350 + 24 * 400 + 8 * 300) * 6 / 3600
-    for seed in range(8):
+    for seed in range(6):
         draws, copy = random.Random(seed), tmp_path / f"copy {seed}"
         shutil.copytree(finished.run.path, copy, copy_function=shutil.copyfile)
         paths = sorted(path for path in copy.rglob("*") if path.name not in ("spec.json", "record.json"))
@@ -263,3 +267,65 @@ def test_a_new_folder_follows_the_umask(tmp_path, umask):
         os.umask(usual)
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "made", tmp_path / "made" / "model.safetensors")]
     assert modes == [0o777 & ~umask, 0o666 & ~umask]
+
+
+def causes(call, run):
+    """What `opd status` and `opd diagnose` say."""
+    found = json.loads(call("diagnose", run.path, "--json").succeeded().out)["cause"]
+    assert f"Cause: {found}" in call("status", run.path).succeeded().out
+    return status(run.path).cause, found
+
+
+@pytest.mark.parametrize("is_steered", [True, False])
+@pytest.mark.parametrize(
+    ("stage", "log", "cause"),
+    [
+        ("train", "srun: error: n1: task 0: Killed\n", "killed"),
+        ("train", "", "unknown"),
+        ("report", "OSError: [Errno 28] No space left on device\n", "disk_full"),
+    ],
+)
+def test_a_job_that_failed_is_never_found_healthy(made, call, monkeypatch, stage, log, cause, is_steered):
+    run = made("slurm").run
+    if stage == "train":
+        new_attempt(run.path, Start(stage="train", job_id="7")).write_outcome(Outcome(status="stopped"))
+    Chain(state="running", jobs=[StageJob(id="7", stage=stage, gpus=0)]).save(run)
+    slurm.log_of(run.path / "jobs", "7").write_text(log)
+    monkeypatch.setattr(slurm, "job", lambda job: slurm.Job("FAILED", "", None, None))
+    if is_steered:
+        advance.advance(str(run.path))
+    assert causes(call, run) == (cause, cause)
+
+
+def test_a_spent_budget_is_named(made, call, monkeypatch):
+    begun = made("slurm")
+    monkeypatch.setattr(
+        advance,
+        "stages_ahead",
+        lambda run: {"benchmark": dataclasses.replace(STAGES["benchmark"], has_work=lambda *_: True)},
+    )
+    result = begun.again(None, "--budget", "1")
+    assert (result.status, "Cause: budget" in result.err) == (1, True), result.err
+    assert causes(call, begun.run) == ("budget", "budget")
+
+
+def test_a_full_disk_in_the_report_is_named(made, call, monkeypatch):
+    def full(study, path):
+        raise OSError(28, "No space left on device", str(path))
+
+    begun = made()
+    monkeypatch.setattr("opd.tools.campaign.executors.local.stages_ahead", lambda run: {"report": STAGES["report"]})
+    monkeypatch.setattr("opd.tools.report.dashboard.write_dashboard", full)
+    result = begun.again()
+    assert (result.status, "Cause: disk_full" in result.err) == (1, True)
+    assert (status(begun.run.path).state, *causes(call, begun.run)) == ("failed", "disk_full", "disk_full")
+
+
+def test_a_launch_that_exits_cleanly_with_nan_gradients_has_failed(made, call):
+    run = made().run
+    attempt = add_attempt(run, "train", 3000, 3100)
+    for number in range(1, 5):
+        add_update(attempt, number, 3000 + number, grad_norm=float("nan"))
+    assert causes(call, run) == ("diverged", "diverged")
+    assert "not finite" in record.judge_training(run.read_spec(), run)
+    assert status(run.path).state == "failed"

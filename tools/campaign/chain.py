@@ -31,6 +31,11 @@ def cancel_marker(run: RunFolder) -> Path:
     return jobs_folder(run) / "cancelled"
 
 
+def done_marker(run: RunFolder, job_id: str) -> Path:
+    """Slurm forgets a job within minutes, so success is written down."""
+    return jobs_folder(run) / f"{job_id}.done"
+
+
 class Chain(BaseModel):
     format_version: int = 1
     state: Literal["new", "running", "done", "failed", "cancelled", "stopped"] = "new"

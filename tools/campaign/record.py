@@ -1,5 +1,6 @@
 """What a run has finished. It comes from records, so that no clean-up makes a run pay for anything twice."""
 
+import contextlib
 from typing import NotRequired
 
 from typing_extensions import TypedDict
@@ -99,6 +100,8 @@ def needs_only_report(run: RunFolder) -> bool:
 def keep(run: RunFolder, *, has_finished: bool | None = None, failure: str | None = None) -> None:
     """Bring `record.json` up to date. No attempt of the run may be under way."""
     spec, record, attempts = run.read_spec(), Record.of(run.path), run.attempts()
+    if failure or has_finished is not None:
+        record.failure = failure
     if has_finished is None:
         has_finished = is_finished(run)
     resumed = (each.start.resumed_after for each in run.attempts("train"))
@@ -106,7 +109,6 @@ def keep(run: RunFolder, *, has_finished: bool | None = None, failure: str | Non
     record.trained = spec.recipe.updates if has_finished else trained(spec, run)
     record.exported = sorted({*record.exported, *run.exported_updates()})
     record.finished_after_changes = len(run.recipe_changes()) if has_finished else None
-    record.failure = failure
     record.last_seen = {each.path.name: each.last_seen for each in attempts if each.outcome is None}
     read_books(run.path)  # a damaged file is refused, and never takes the place of its copy
     for path in (path for pattern in _COPIED for path in sorted(run.path.glob(pattern))):
@@ -127,11 +129,21 @@ def refuse_lost_weights(spec: Spec, run: RunFolder) -> None:
         )
 
 
+def divergence(spec: Spec, run: RunFolder) -> str | None:
+    """A short launch may end before the watchdog has read its updates."""
+    for attempt in run.attempts("train")[-1:]:
+        with contextlib.suppress(BadInput):  # a damaged log is no evidence of it
+            for update in adapter_for(spec.framework).updates(attempt.path):
+                if update.has_diverged:
+                    return f"The gradient of update {update.update} is not finite."
+    return None
+
+
 def judge_training(spec: Spec, run: RunFolder) -> str | None:
     """Why a launch that exited cleanly has failed all the same. Its outcome is corrected."""
-    if adapter_for(spec.framework).resume_point(run) >= spec.recipe.updates:
-        return None
-    reason = f"Training exited without a checkpoint of update {spec.recipe.updates}."
-    for attempt in run.attempts("train")[-1:]:
+    reason = divergence(spec, run)
+    if not reason and adapter_for(spec.framework).resume_point(run) < spec.recipe.updates:
+        reason = f"Training exited without a checkpoint of update {spec.recipe.updates}."
+    for attempt in run.attempts("train")[-1:] if reason else ():
         attempt.write_outcome(Outcome(status="failed", reason=reason, ended_at=attempt.last_seen))
     return reason

@@ -539,6 +539,7 @@ diverged:
     - Current loss scale already at minimum
     - The gradient of update*is not finite
     - has logged no finite gradient
+    - The gradient is not finite
   doubt:
     - Error*loss is nan
     - Error*loss is not finite

@@ -12,9 +12,8 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import slurm
 from opd.shared.runtime.allocation import Allocation, Node
 from opd.shared.runtime.attempts import Outcome, Start, new_attempt
-from opd.tools.campaign.chain import Chain, StageJob
+from opd.tools.campaign.chain import Chain, StageJob, done_marker
 from opd.tools.campaign.checks import preflight
-from opd.tools.campaign.executors.slurm import jobs
 from opd.tools.campaign.executors.slurm.advance import advance
 from opd.tools.campaign.stages import STAGES
 from support.commands import sets
@@ -133,7 +132,8 @@ def test_a_smoke_run_that_never_resumed_still_says_so_when_it_is_done(submit, qu
     submit("--smoke").succeeded()
     run = RunFolder(tmp_path / "run")
     attempt_of(run).write_outcome(Outcome(status="done"))
-    jobs.done_marker(run, Chain.of(run).jobs[-1].id).touch()
+    run.checkpoint(2).mkdir(parents=True)
+    done_marker(run, Chain.of(run).jobs[-1].id).touch()
     for name, stage in STAGES.items():
         monkeypatch.setitem(STAGES, name, dataclasses.replace(stage, has_work=lambda *_: False))
     chain = queue.end(run, "COMPLETED")

@@ -18,6 +18,7 @@ from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors import planning
 from opd.tools.campaign.executors.progress import Status, watch
 from opd.tools.campaign.executors.resources import cost_ceiling
+from opd.tools.campaign.failure import cause_of, with_cause
 from opd.tools.campaign.snapshot import take_snapshot
 from opd.tools.campaign.stages import fetching
 from opd.tools.campaign.stages.stage import Campaign
@@ -71,6 +72,9 @@ class Executor(ABC):
         if run.attempts("import"):
             raise BadInput(f"{run.path} was imported, so it has no status. Use `opd case-study`.")
         state, stage, note = self.state(run, spec)
+        cause = None
+        if state in ("failed", "stopped", "done") and (found := cause_of(run, is_live=False)).cause != "none":
+            cause, note = found.cause, with_cause(note, found)
         attempt = next(reversed(run.attempts("train")), None)
         updates = adapter_for(spec.framework).updates(attempt.path) if attempt else []
         done = updates[-1].update if updates else attempt.start.resumed_after if attempt else 0
@@ -82,7 +86,7 @@ class Executor(ABC):
             else None
         )
         spent = self.spend(run, spec, is_running=state == "running")
-        return Status(run.path.name, state, stage, done, spec.recipe.updates, eta_s, spent, note)
+        return Status(run.path.name, state, stage, done, spec.recipe.updates, eta_s, spent, note, cause)
 
     def spend(self, run: RunFolder, spec: Spec, is_running: bool) -> float | None:
         return spent_usd(run, spec, is_running=is_running)

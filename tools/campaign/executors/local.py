@@ -9,11 +9,13 @@ import psutil
 
 from opd.shared.errors import BadInput, OpdError, RunFailed
 from opd.shared.run_folder import RunFolder
-from opd.shared.runtime.diagnosis import diagnose_attempt
+from opd.shared.runtime.diagnosis import diagnose_failure
 from opd.shared.runtime.lock import holder, locked
 from opd.shared.spec.spec import Spec
+from opd.shared.stored import Record
 from opd.tools.campaign import record
 from opd.tools.campaign.executors.interface import Executor, Failures, Member, opened
+from opd.tools.campaign.failure import cause_of, with_cause
 from opd.tools.campaign.stages import stages_ahead
 from opd.tools.report.terminal import say
 
@@ -29,12 +31,19 @@ def resumable() -> Iterator[None]:
 
 @contextlib.contextmanager
 def recorded(run: RunFolder) -> Iterator[None]:
-    """However the stages end, how far they came is written down, if the disk allows."""
+    """However the stages end, how far they came is written down, if the disk allows. A failure is given its cause."""
+    earlier = run.attempts()
     try:
         yield
     except BaseException as error:
+        has_failed = isinstance(error, Exception) and not isinstance(error, BadInput)
         with contextlib.suppress(OSError, BadInput):
-            record.keep(run, failure=str(error) if isinstance(error, Exception) else None)
+            record.keep(run, failure=(str(error) or repr(error)) if has_failed else None)
+        if isinstance(error, OSError):
+            raise RunFailed(with_cause(str(error), diagnose_failure(str(error)))) from None
+        if isinstance(error, RunFailed):
+            found = cause_of(run, is_live=False) if run.attempts() != earlier else diagnose_failure(str(error))
+            error.args = (with_cause(str(error), found),)
         raise
 
 
@@ -63,15 +72,10 @@ class Local(Executor):
 
     def run_one(self, spec: Spec, run: RunFolder, allow_change: bool) -> None:
         with locked(run.path) as lock:
-            campaign, earlier = opened(spec, run, lock, allow_change), run.attempts()
-            try:
-                with resumable(), recorded(run):
-                    for stage in stages_ahead(run).values():
-                        stage(campaign)
-            except RunFailed as error:
-                found = [diagnose_attempt(attempt) for attempt in run.attempts()[len(earlier) :][-1:]]
-                causes = [str(each) for each in found if each.cause != "none"]
-                raise RunFailed("\n".join([str(error), *causes])) from None
+            campaign = opened(spec, run, lock, allow_change)
+            with resumable(), recorded(run):
+                for stage in stages_ahead(run).values():
+                    stage(campaign)
 
     def state(self, run: RunFolder, spec: Spec) -> tuple[str, str | None, str]:
         last = next(reversed(run.attempts()), None)
@@ -82,7 +86,10 @@ class Local(Executor):
             return "done", None, ""
         if outcome and outcome.status == "failed":
             return "failed", stage, outcome.reason or ""
-        return "stopped", stage, ""
+        failure = Record.of(run.path).failure or ""
+        if failure and diagnose_failure(failure).cause != "budget":
+            return "failed", None, failure
+        return "stopped", stage, failure
 
     def cancel(self, runs: list[RunFolder], asked: Path) -> None:
         for run in runs:

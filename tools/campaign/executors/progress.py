@@ -24,6 +24,8 @@ class Status:
     """Until the last update, at the median pace so far."""
     spent_usd: float | None
     note: str = ""
+    cause: str | None = None
+    """As `opd diagnose` names it, if something went wrong."""
 
     @property
     def is_live(self) -> bool:

@@ -14,14 +14,15 @@ from opd.shared.files import log_tail
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime import ending, slurm
 from opd.shared.runtime.attempts import Attempt, Outcome
-from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_logs, diagnosis_of
+from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_failure, diagnose_logs, diagnosis_of
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import record, run_sets, smoke
-from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, jobs_folder
+from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, done_marker, jobs_folder
 from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors.resources import STEERING, within_budget
 from opd.tools.campaign.executors.slurm import jobs
+from opd.tools.campaign.failure import unexplained
 from opd.tools.campaign.stages import STAGES, stages_ahead
 
 _CAUSES = {
@@ -52,7 +53,7 @@ def _settle(run: RunFolder, ours: StageJob) -> Diagnosis | None:
     """Why the job failed, or None if it finished its stage. A job that somebody cancelled has the cause `none`."""
     job, log = slurm.job(ours.id), slurm.log_of(jobs_folder(run), ours.id)
     attempts = [attempt for attempt in run.attempts() if attempt.start.job_id == ours.id]
-    if jobs.done_marker(run, ours.id).exists():
+    if done_marker(run, ours.id).exists():
         return None
     logged = diagnose_logs([log] if log.exists() else [])
     cause = _CAUSES.get(job.state) if job else None
@@ -63,11 +64,14 @@ def _settle(run: RunFolder, ours: StageJob) -> Diagnosis | None:
             return found
     if cause:
         return diagnosis_of(cause, f"Slurm ended job {ours.id} ({job.state if job else cause}).")
-    if (job.state == "CANCELLED") if job else ("CANCELLED AT" in log_tail(log, 50)):
+    if (job.state == "CANCELLED") if job else re.search(r"JOB \S+ ON \S+ CANCELLED AT", log_tail(log, 50)):
         return diagnosis_of("none", f"Job {ours.id} was cancelled.")
-    return diagnosis_of(
-        "unknown" if logged.cause == "none" else logged.cause, *log_tail(log, 8).splitlines(), f"The log is {log}"
-    )
+    found = unexplained(run, f"{log_tail(log, 8)}\nThe log is {log}".strip(), [ours.id])
+    for attempt in (each for each in attempts[-1:] if ours.stage == "train"):  # its supervisors only saw a signal
+        reason, named = "\n".join(found.evidence), None if found.cause == "unknown" else found.cause
+        if (outcome := attempt.outcome) and outcome.status == "stopped":
+            attempt.write_outcome(Outcome(status="failed", cause=named, reason=reason, ended_at=outcome.ended_at))
+    return found
 
 
 def _saved(run: RunFolder) -> int:
@@ -118,7 +122,7 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
     if failure is None and (remarks := stage.remarks(spec, run)) is not None:
         chain.message = remarks
     if failure is None and last.stage == "train" and (reason := record.judge_training(spec, run)):
-        failure = diagnosis_of("unknown", reason)
+        failure = diagnose_failure(reason)
     if failure is None:
         chain.finished_stages.append(last.stage)
     elif failure.cause == "none" or cancel_marker(run).exists():

@@ -19,6 +19,7 @@ from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors.interface import Executor, Failures, Member, opened
 from opd.tools.campaign.executors.resources import STEERING, requests
 from opd.tools.campaign.executors.slurm import advance
+from opd.tools.campaign.failure import cause_of, with_cause
 from opd.tools.report.summary import print_summary
 from opd.tools.report.terminal import say
 
@@ -61,7 +62,8 @@ class Slurm(Executor):
         }
         say("\n".join(troubles.values()) or hint)
         if detach:
-            troubles |= {run: chain.message for run, chain in chains.items() if chain.state == "failed"}
+            failed = [run for run, chain in chains.items() if chain.state == "failed"]
+            troubles |= {run: with_cause(chains[run].message, cause_of(run, is_live=False)) for run in failed}
             return {run: RunFailed(message) for run, message in troubles.items()}
         try:
             found = dict(zip(runs, self.follow(runs), strict=True))

@@ -21,18 +21,13 @@ from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.runtime.rendezvous import Board
 from opd.tools.campaign import smoke
 from opd.tools.campaign.assets import check_teachers
-from opd.tools.campaign.chain import Chain, jobs_folder
+from opd.tools.campaign.chain import Chain, done_marker, jobs_folder
 from opd.tools.campaign.snapshot import take_snapshot
 from opd.tools.campaign.stages import STAGES
 from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign
 
 _GATHERING_S = 300
 _RECORDING_S = 70  # NFS may show a node the old file for a minute
-
-
-def done_marker(run: RunFolder, job_id: str) -> Path:
-    """Slurm forgets a job within minutes, so success is written down."""
-    return jobs_folder(run) / f"{job_id}.done"
 
 
 def restarts(run: RunFolder, job_id: str) -> int:
