@@ -93,6 +93,8 @@ def asked(monkeypatch):
     monkeypatch.setattr("opd.tools.report.dashboard.write_dashboard", lambda study, path: path.touch())
     monkeypatch.setattr("opd.tools.report.comparison.write_report", lambda members, out: None)
     monkeypatch.setattr("opd.tools.campaign.stages.fetching.data", lambda campaign: None)
+    monkeypatch.setattr("opd.tools.campaign.snapshot.distributions", list)
+    monkeypatch.setattr("opd.tools.campaign.snapshot._sources", dict)
     monkeypatch.setattr(resolve, "default_site", lambda: "local")
     monkeypatch.setenv("TINKER_API_KEY", "tml-made-up")
     return found
@@ -299,11 +301,9 @@ def test_a_job_that_failed_is_never_found_healthy(made, call, monkeypatch, stage
 
 def test_a_spent_budget_is_named(made, call, monkeypatch):
     begun = made("slurm")
-    monkeypatch.setattr(
-        advance,
-        "stages_ahead",
-        lambda run: {"benchmark": dataclasses.replace(STAGES["benchmark"], has_work=lambda *_: True)},
-    )
+    monkeypatch.setitem(STAGES, "benchmark", dataclasses.replace(STAGES["benchmark"], has_work=lambda *_: True))
+    for name in ("assets", "check", "export"):
+        monkeypatch.setitem(STAGES, name, dataclasses.replace(STAGES[name], has_work=lambda *_: False))
     result = begun.again(None, "--budget", "1")
     assert (result.status, "Cause: budget" in result.err) == (1, True), result.err
     assert causes(call, begun.run) == ("budget", "budget")

@@ -1,9 +1,6 @@
 """What a run has finished. It comes from records, so that no clean-up makes a run pay for anything twice."""
 
 import contextlib
-from typing import NotRequired
-
-from typing_extensions import TypedDict
 
 from opd.frameworks.registry import adapter_for
 from opd.hosted.ledger import read_books
@@ -12,8 +9,9 @@ from opd.shared.files import read_json
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.spec.spec import Spec
-from opd.shared.stored import Record, read_stored
+from opd.shared.stored import Record
 from opd.tools.campaign.chain import Chain
+from opd.tools.evaluation.benchmark import has_errors
 
 _COPIED = (
     "attempts/*/attempt.json",
@@ -22,14 +20,6 @@ _COPIED = (
     "hosted/checkpoints.json",
     "hosted/resources.json",
 )
-
-
-class _Task(TypedDict):
-    errors: NotRequired[int]
-
-
-class _Summary(TypedDict):
-    tasks: dict[str, _Task]
 
 
 def _target(spec: Spec, run: RunFolder, attempt: Attempt) -> int:
@@ -92,9 +82,7 @@ def is_finished(run: RunFolder) -> bool:
 
 def needs_only_report(run: RunFolder) -> bool:
     """A response that was lost to a failure is still owed. One that was deleted is not."""
-    mend = f"Delete it: `opd benchmark {run.path}` scores its responses again."
-    summaries = (read_stored(path, _Summary, mend) for path in run.benchmarks.glob("*/summary.json"))
-    return is_finished(run) and not any(task.get("errors") for each in summaries for task in each["tasks"].values())
+    return is_finished(run) and not any(map(has_errors, run.benchmarks.glob("*/summary.json")))
 
 
 def keep(run: RunFolder, *, has_finished: bool | None = None, failure: str | None = None) -> None:

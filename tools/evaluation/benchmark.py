@@ -12,10 +12,11 @@ import orjson
 
 from opd.shared.engines.responder import Reply, Responder
 from opd.shared.errors import BadInput
-from opd.shared.files import append_log, digest, log_rows, read_json, stable_seed, write_json
+from opd.shared.files import append_log, digest, log_rows, stable_seed, write_json
 from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Difference, differences
+from opd.shared.stored import read_stored
 from opd.shared.summaries import FORMAT_VERSION, Summary, average
 from opd.shared.tasks.problems import Problem
 from opd.tools.evaluation.dispatch import dispatch
@@ -46,6 +47,21 @@ def _drop_trailing_errors(path: Path) -> None:
             if line.strip() and not _ERROR_ROW.startswith(line[: len(_ERROR_ROW)]):
                 keep = position
     os.truncate(path, keep)
+
+
+@dataclass
+class _Counted:
+    errors: int = 0
+
+
+@dataclass
+class _Counts:
+    tasks: dict[str, _Counted]
+
+
+def has_errors(summary: Path) -> bool:
+    mend = "Delete it: `opd benchmark`, given the run or the same options, scores the responses again."
+    return any(each.errors for each in read_stored(summary, _Counts, mend).tasks.values())
 
 
 @dataclass(frozen=True)
@@ -90,13 +106,14 @@ class Benchmark:
         if not path.exists():
             strangers = [each.name for each in (self.responses, self.summary) if each.exists()]
             return [Difference("model", f"that of its {name}", self.model) for name in strangers[:1]]
-        found = differences(read_json(path), self.settings)
+        mend = "Restore it from a backup, or move its folder away: the responses are then asked for again."
+        found = differences(read_stored(path, dict[str, object], mend, needs=("sampling", "problems")), self.settings)
         return [each for each in found if not (each.key == "weights" and None in (each.before, each.after))]
 
     @property
     def is_done(self) -> bool:
         """Nothing is left to ask for: a sample that was lost to a failure gets another chance."""
-        return self.summary.exists() and not any(each["errors"] for each in read_json(self.summary)["tasks"].values())
+        return self.summary.exists() and not has_errors(self.summary)
 
     def _answered(self) -> Iterator[_Answer]:
         seen = set()

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opd.shared.cost import cost_usd
-from opd.shared.files import read_json, write_json
+from opd.shared.files import write_json
+from opd.shared.stored import read_stored
 from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary
 from opd.tools.analysis.formulas import total
 
@@ -28,9 +29,15 @@ class _Sitting(Hardware):
     tokens: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass
+class _Stored:
+    sittings: list[_Sitting]
+
+
 def _sittings(folder: Path) -> list[_Sitting]:
     path = folder / "sittings.json"
-    return [_Sitting(**each) for each in read_json(path)["sittings"]] if path.exists() else []
+    mend = "Delete it: the benchmark's speed and cost then leave out its earlier sittings."
+    return read_stored(path, _Stored, mend).sittings if path.exists() else []
 
 
 class Meter:
