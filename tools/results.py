@@ -123,6 +123,8 @@ def import_run(
     run, files = folder_for(spec, out), [user_path(path) for path in files]
     rows, remarks, named = importing.read(spec, files, decimal)
     last = max(cast(int, row["update"]) for row in rows)
+    if last > 1_000_000:
+        raise BadInput(f"{files[-1]}: the last update is {last}. Its counter must count updates, and not tokens.")
     if last > spec.recipe.updates:  # or the final score would be put at an earlier update
         remarks.append(f"The last update is {last}, so the recipe is taken to have that many.")
         spec = load_spec(name, layout, recipe, site, [*settings, f"updates={last}"])

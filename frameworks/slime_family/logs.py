@@ -66,10 +66,8 @@ def _size(metrics: Metrics) -> tuple[int | None, int | None]:
     samples, mean = metrics.get("train/global_batch_size"), metrics.get("rollout/total_lengths")
     rate, seconds = metrics.get("perf/actor_train_tok_per_s"), metrics.get("perf/actor_train_time")
     tokens = rate * seconds if rate and seconds else samples * mean if samples and mean else None
-    if (
-        tokens and mean and abs(tokens / mean - (whole(tokens / mean) or 0)) < 0.01
-    ):  # a mean of uneven ranks gives no count
-        samples = tokens / mean
+    if tokens and mean and (count := whole(tokens / mean)) and abs(tokens / mean - count) < 0.01:
+        samples = count  # a mean over uneven ranks gives no whole count
     return whole(samples), whole(tokens)
 
 
