@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -62,6 +63,9 @@ def test_verl_and_the_reference_reach_the_same_weights_from_the_same_batches(run
             step = learner.step(rollouts, recipe.optimizer.lr)
             assert (update.reverse_kl, update.grad_norm) == pytest.approx((step.reverse_kl, step.grad_norm), rel=1e-4)
             assert step.logprob_gap < 1e-3  # so the sync brought the policy these weights
+            assert abs(update.sampler_kl) < 1e-3
+            own = [np.mean(each.completion.logprobs) - np.mean(each.teacher_logprobs) for each in rollouts]
+            assert [sample.reverse_kl for sample in samples] == pytest.approx(own, abs=1e-3)
             seen += [sample.problem_id for sample in samples]
     assert len(set(seen)) == recipe.updates * recipe.batch_prompts
 
