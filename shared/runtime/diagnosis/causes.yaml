@@ -649,6 +649,14 @@ preempted:
   advice: The scheduler took the nodes back. Run the same command to resume, or use a partition or QOS without
     preemption.
   ending: [DUE TO PREEMPTION, DUE TO JOB REQUEUE, State=PREEMPTED, job*has been preempted, job*was preempted]
+failed_check:
+  advice: One of the run's own checks found that training would teach nothing, or the wrong thing. Mend what it names,
+    or turn that check off as it says.
+  root:
+    - as in a control experiment, set check_teachers
+    - "as in a control experiment, set skip_checks: [logprob_gap]"
+    - "as in a control experiment, set skip_checks: [policy_probe]"
+    - For a control experiment, set check_teachers
 budget:
   advice: The run stopped because its budget is spent. To go on, give the same command with a larger --budget, or raise
     max_usd in the site.

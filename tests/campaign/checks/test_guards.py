@@ -16,6 +16,7 @@ from opd.shared.records import Sample, Update
 from opd.shared.run_models import Models
 from opd.shared.runtime import host_memory, node_checks, slurm
 from opd.shared.runtime.allocation import Allocation, Node
+from opd.shared.runtime.diagnosis import diagnose_attempt
 from opd.shared.runtime.notices import warnings_of
 from opd.shared.runtime.rendezvous import Board
 from opd.shared.sizes import size_texts
@@ -53,7 +54,10 @@ def spec_of(*settings, layout="h100x3"):
 
 def test_equal_templates_are_not_rendered_wherever_each_is_kept(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    folders = {"base": model(tmp_path / "a", CHAT), "teacher-x": model(tmp_path / "b", chat_template=CHAT)}
+    folders = {
+        "base": model(tmp_path / "a", CHAT, model_max_length=10**30),
+        "teacher-x": model(tmp_path / "b", chat_template=CHAT, model_max_length=float("inf")),
+    }
     assert list(prompt_findings(spec_of(), folders | {"teacher-bare": model(tmp_path / "c")})) == []
 
 
@@ -173,7 +177,9 @@ def watched(run, samples, *processes, **fields):
 def test_the_supervisor_stops_for_one_teacher_and_the_report_says_why(tmp_path):
     run = new_run(tmp_path)
     samples = [Sample(1, task, reverse_kl=value) for task, value in zip(TASKS, (0.4, 0.0), strict=True)]
-    outcome = watched(run, samples, reverse_kl=0.2).poll()
+    launch = watched(run, samples, reverse_kl=0.2)
+    launch.attempt.write_outcome(outcome := launch.poll())
+    assert diagnose_attempt(launch.attempt).cause == "failed_check"
     assert "simple_geometry teacher" in outcome.reason
     assert "check_teachers: false" in outcome.reason
     assert ["simple_geometry teacher" in each for each in analyse(run).meta.warnings] == [True]

@@ -1,12 +1,13 @@
 """A teacher is sent the student's prompt. One that was taught under another format scores the response badly."""
 
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jinja2 import TemplateError
 
 from opd.shared.errors import BadInput
-from opd.shared.files import read_json, read_text
+from opd.shared.files import read_text
 from opd.shared.findings import skipping
 from opd.shared.models.tokens import chat_prompt, load_tokenizer
 from opd.shared.spec.spec import Spec
@@ -20,9 +21,12 @@ _SHOWN = 40
 
 def _format(folder: Path) -> tuple[object, ...]:
     """The template, and the tokens that it may write. Equal ones need no rendering, whose imports take seconds."""
-    config = read_json(folder / _CONFIG) if (folder / _CONFIG).exists() else {}
+    try:  # as transformers reads it: model_max_length may be a bare Infinity
+        config = json.loads(read_text(folder / _CONFIG)) if (folder / _CONFIG).exists() else {}
+    except json.JSONDecodeError:
+        config = None
     if not isinstance(config, dict):
-        raise BadInput(f"{folder / _CONFIG} is not a tokenizer's settings. Download the model again.")
+        raise BadInput(f"{folder / _CONFIG} is not a JSON object. Download the model again.")
     template = read_text(folder / _TEMPLATE) if (folder / _TEMPLATE).exists() else config.get("chat_template")
     return template, config.get("bos_token"), config.get("eos_token")
 
