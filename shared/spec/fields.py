@@ -121,7 +121,7 @@ def _folders(value: Any) -> Any:
     for folder in value if isinstance(value, list) else ():
         if "$" in str(folder) or ":" in str(folder):
             raise ValueError("list only the folders to add, without `$` or `:`. The variable's own value is kept")
-    return value
+    return () if value is None else value
 
 
 def sane(most: float, least: float = 0) -> WrapValidator:
@@ -141,7 +141,9 @@ Environment = Annotated[dict[str, str], AfterValidator(_plain_variables)]
 Duration = Annotated[int, BeforeValidator(_seconds), Field(gt=0), PlainSerializer(clock)]
 LocalPath = Annotated[Path, BeforeValidator(local_path)]
 Extensions = Annotated[
-    dict[str, Annotated[tuple[LocalPath, ...], BeforeValidator(_folders)]], AfterValidator(_plain_variables)
+    dict[str, Annotated[tuple[LocalPath, ...], BeforeValidator(_folders)]],
+    BeforeValidator(lambda section: {} if section is None else section),
+    AfterValidator(_plain_variables),
 ]
 """By variable: folders to add to the value that a process finds, on the host or in its container."""
 Name = Annotated[str, BeforeValidator(_name)]

@@ -150,6 +150,8 @@ def test_a_variable_is_extended_where_the_process_runs(tmp_path, monkeypatch, fo
 
 
 def test_an_extension_takes_folders_alone():
+    site = load_site("local", ["site.env_prepend=", "site.env_append.PATH="])
+    assert (site.env_prepend, site.env_append) == ({}, {"PATH": ()})
     with pytest.raises(BadInput, match="own value is kept"):
         load_site("local", ["site.env_prepend.PATH=/opt/bin:$PATH"])
 
