@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import hashlib
 import io
+import json
 import os
 import secrets
 import shutil
@@ -100,8 +101,8 @@ def _numbered_values(path: Path) -> Iterator[tuple[int, Any]]:
             if not line.strip():
                 continue
             try:
-                yield number, orjson.loads(line)
-            except orjson.JSONDecodeError:
+                yield number, json.loads(line) if b"NaN" in line or b"Infinity" in line else orjson.loads(line)
+            except (json.JSONDecodeError, UnicodeDecodeError):
                 if line.endswith(b"\n"):
                     raise BadInput(f"{path}, line {number}: not valid JSON. Mend or remove that line.") from None
 

@@ -1,17 +1,36 @@
 """Megatron's files within a run folder. The frameworks save update N under the id N - 1."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from opd.frameworks.common.hooks.samples import FOLDER as SAMPLES
-from opd.shared.files import read_json, read_text
+from opd.shared.files import read_text
 from opd.shared.run_folder import RunFolder
+from opd.shared.stored import RESTORE, read_stored
 
 
 def _tracked(folder: Path) -> str:
     """Megatron writes this file once a checkpoint is whole."""
     tracker = folder / "latest_checkpointed_iteration.txt"
     return read_text(tracker).strip() if tracker.exists() else ""
+
+
+@dataclass
+class _Config:
+    flags: dict[str, JsonValue]
+
+
+@dataclass
+class _Check:
+    config: _Config
+
+
+def _checked_flags(attempt: Path) -> dict[str, JsonValue]:
+    """The flags that an attempt was launched with."""
+    return read_stored(attempt / "check.json", _Check, RESTORE).config.flags
 
 
 class Checkpoints:
@@ -30,7 +49,7 @@ class Checkpoints:
         """Those of the last attempt that trained this update."""
         for attempt in reversed(self._run.attempts("train")):
             if (attempt.path / SAMPLES / f"{update}.jsonl").exists():
-                return dict(read_json(attempt.path / "check.json")["config"]["flags"])
+                return _checked_flags(attempt.path)
         return None
 
     def iteration(self, update: int) -> Path:

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from opd.shared.errors import BadInput
 from opd.shared.files import append_log, log_rows
 from opd.shared.records import Sample, Update
 
@@ -22,9 +25,14 @@ class Journal:
 
     def updates(self) -> list[Update]:
         rows: dict[int, dict[str, Any]] = {}
+        found: dict[int, Update] = {}
         for row in log_rows(self.updates_path):
-            rows.setdefault(row["update"], {}).update(row)
-        return [Update(**row) for row in rows.values()]
+            try:
+                rows.setdefault(row["update"], {}).update(row)
+                found[row["update"]] = Update(**rows[row["update"]])
+            except (ValidationError, TypeError):
+                raise BadInput(f"{row.where}: this is not an update. Mend or remove that line.") from None
+        return list(found.values())
 
     def samples(self) -> Iterator[Sample]:
         return (Sample(**row) for row in log_rows(self.samples_path))

@@ -113,7 +113,7 @@ class Attempt:
 
     @property
     def plan(self) -> Plan:
-        return read_stored(self.path / "plan.json", Plan, _SET_ASIDE)
+        return read_stored(self.path / "plan.json", Plan, "Delete it: the next launch makes a plan of its own.")
 
     @property
     def site(self) -> Site:

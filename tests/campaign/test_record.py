@@ -227,6 +227,14 @@ def test_a_damaged_record_is_named_with_its_mend(made, place, name, text):
     assert "delete" in said or "restore" in said
 
 
+@pytest.mark.parametrize("row", ['{"update": []}', '{"update": 5, "step_s": "long"}'])
+def test_a_damaged_update_is_named_with_its_line(made, call, row):
+    run = made().run
+    with (run.attempts("train")[-1].path / "updates.jsonl").open("a") as log:
+        print(row, file=log)
+    call("status", run.path).refused("updates.jsonl, line 3", "remove that line")
+
+
 def test_the_mend_of_a_damaged_attempt_loses_nothing(made):
     finished = made().finish("local")
     finished.again().succeeded()
@@ -326,6 +334,8 @@ def test_a_launch_that_exits_cleanly_with_nan_gradients_has_failed(made, call):
     attempt = add_attempt(run, "train", 3000, 3100)
     for number in range(1, 5):
         add_update(attempt, number, 3000 + number, grad_norm=float("nan"))
+    with (attempt.path / "updates.jsonl").open("a") as log:
+        print(json.dumps({"update": 5, "grad_norm": float("nan")}), file=log)
     assert causes(call, run) == ("diverged", "diverged")
     assert "not finite" in record.judge_training(run.read_spec(), run)
     assert status(run.path).state == "failed"

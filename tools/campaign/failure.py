@@ -45,6 +45,8 @@ def with_cause(message: str, found: Diagnosis) -> str:
     if found.cause == "none" or f"Cause: {found.cause}" in message:
         return message
     news = replace(found, evidence=[line for line in found.evidence if line.strip() not in message])
+    if news.cause == "unknown" and not news.evidence:  # its advice is to read on from the evidence
+        news = replace(news, advice="")
     return f"{message}\n{news}".strip()
 
 

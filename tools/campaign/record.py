@@ -25,7 +25,9 @@ _COPIED = (
 def _target(spec: Spec, run: RunFolder, attempt: Attempt) -> int:
     """The recipe's last update when the attempt began."""
     since = (change for change in run.recipe_changes() if change["at"] > attempt.start.started_at)
-    before = (each["before"] for change in since for each in change["differences"] if each["key"] == "recipe.updates")
+    before = (
+        each.get("before") for change in since for each in change["differences"] if each.get("key") == "recipe.updates"
+    )
     return next((each for each in before if isinstance(each, int)), spec.recipe.updates)
 
 
