@@ -124,7 +124,7 @@ def test_a_resume_needs_the_budget_to_reach_a_checkpoint(run, queue, spent_s, st
 
 def test_the_disk_is_checked_again_before_gpus_are_taken(run, queue, monkeypatch):
     monkeypatch.setattr(preflight, "_free_bytes", lambda path: 1)
-    assert "GB free" in queue.end(run, "PREEMPTED").message
+    assert "free, but needs" in queue.end(run, "PREEMPTED").message
     assert len(queue.requests) == 2
 
 
