@@ -72,13 +72,13 @@ def mini_run(shared_tmp):
 
 @pytest.fixture(scope="session")
 def fixed_batch(shared_tmp):
-    """The file of `gradients.write_batch`, on the default miniature."""
+    """The file of `gradients.write_batch`."""
     from support.gradients import write_batch
 
     path = shared_tmp / "fixed-batch.pt"
     with FileLock(shared_tmp / "fixed-batch.lock"):
         if not path.exists():
-            write_batch(shared_tmp / "fixed-batch", path)
+            write_batch(path)
     return path
 
 

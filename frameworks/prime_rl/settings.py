@@ -15,7 +15,7 @@ TASK_PACKAGE = "rg_tasks"
 ADAM_EPS = 1e-8
 """PyTorch's default, which Prime-RL has no key for."""
 _BATCHED_TOKENS = 8192  # vLLM's default for a server on a GPU of 80 GB or more
-GRADIENT_ERROR = 0.23
+GRADIENT_ERROR = 0.4
 """The largest that its loss gave against the reference's, on the fixed batch, rounded up. See docs/validation.md."""
 
 

@@ -5,45 +5,28 @@ import json
 import os
 import subprocess
 
-from opd.frameworks.common.prompts import training_prompts
-from opd.shared.models.tokens import chat_prompt, load_tokenizer
-from opd.shared.run_folder import RunFolder
-from opd.shared.spec.loader import load_spec
-from opd.shared.tasks.store import sources, splits_of
+from opd.shared.files import read_log
 from support.commands import ROOT
 
+STORED = ROOT / "tests" / "support" / "batch"
+"""Written by `draw_batch`. Of updates 2 to 9, it holds the one on which Prime-RL's mask matters most."""
 RATES = (0, 1e-6, 1e-4, 1e-3)
 """The student is one first Adam step of this rate ahead of the sampler. At 0 it is on-policy."""
 
 
-def write_batch(folder, path):
-    """`folder` becomes a run folder with the miniature's data."""
+def write_batch(path):
     import torch
 
     from opd.frameworks.reference.learner import distillation_loss
-    from opd.shared.miniature.build import Miniature
     from opd.shared.models.loading import load_model
     from opd.shared.models.scoring import response_logprobs
 
-    spec, run = load_spec("reference", "local"), RunFolder(folder)
-    run.write_spec(spec, [])
-    for source in sources(spec.recipe):
-        run.data.write(source, splits_of(source))
-    miniature = Miniature(spec.recipe, run.data, spec.site.cache)
-    models = {name: miniature.get(name.removeprefix("teacher-")) for name in spec.recipe.models}
-    loaded = {name: load_model(folder, torch.device("cpu")) for name, folder in models.items()}
-    base, tokenizer, draws = loaded["base"], load_tokenizer(models["base"]), torch.Generator().manual_seed(0)
-    longest = spec.recipe.sampling.response_tokens
+    base = load_model(STORED, torch.device("cpu"))
 
     @torch.no_grad()
-    def sampled(each):
-        prompt, response = chat_prompt(tokenizer, each.messages), []
-        while len(response) < longest and response[-1:] != [tokenizer.eos_token_id]:
-            chances = base(torch.tensor([prompt + response])).logits[0, -1].softmax(-1)
-            response.append(int(chances.multinomial(1, generator=draws)))
-        sampler = response_logprobs(base, [prompt], [response])
-        teacher = response_logprobs(loaded[f"teacher-{each.problem.task}"], [prompt], [response])
-        return {"prompt": prompt, "response": response, "sampler": sampler, "teacher": teacher}
+    def scored(row):
+        sampler = response_logprobs(base, [row["prompt"]], [row["response"]])
+        return row | {"sampler": sampler, "teacher": torch.tensor(row["teacher"])}
 
     def gradient(model, rows):
         model.zero_grad()
@@ -52,14 +35,14 @@ def write_batch(folder, path):
         distillation_loss(student, sampler, teacher).mean().backward()
         return torch.cat([each.grad.flatten() for each in model.parameters()])
 
-    earlier, rows = ([sampled(each) for each in training_prompts(run, range(n, n + 1))] for n in (1, 2))
+    earlier, rows = ([scored(row) for row in read_log(STORED / f"{name}.jsonl")] for name in ("earlier", "rows"))
     cases = {}
     for rate in RATES:
         model = copy.deepcopy(base)
         gradient(model, earlier)
         torch.optim.Adam(model.parameters(), lr=rate).step()
         cases[rate] = {"weights": model.state_dict(), "gradient": gradient(model, rows)}
-    torch.save({"model": str(models["base"]), "rows": rows, "cases": cases}, path)
+    torch.save({"model": str(STORED), "rows": rows, "cases": cases}, path)
 
 
 def gradient_errors(python, script, *arguments, paths=()):

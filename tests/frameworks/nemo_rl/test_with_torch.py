@@ -34,7 +34,8 @@ def test_its_loss_has_the_references_gradient(tmp_path, fixed_batch):
     errors = gradient_errors(nemo.python, script, fixed_batch, folder / "config.yaml", paths=paths)
     (noted,) = (each.value for each in plan.settings if each.key == "measured gradient error")
     assert max(errors["as rendered"].values()) <= noted < 1e-6
-    assert errors["control: no importance ratio"][1e-4] > 0.1
+    assert errors["control: no importance ratio"][1e-4] > 0.05
+    assert errors["control: no importance ratio"][1e-3] > 0.5
     assert min(errors["control: a mean of sequences"].values()) > 0.05
 
 
