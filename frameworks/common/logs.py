@@ -87,9 +87,9 @@ def steady_rate(before: float | None, after: float | None) -> float | None:
     return after if before == after else None
 
 
-def by_step(paths: Iterable[Path], name: str = r"step_(\d+)") -> dict[int, Path]:
-    """The paths whose name is of this form, by the number in it."""
-    return {int(match[1]): each for each in paths if (match := re.fullmatch(name, each.name))}
+def by_step(folders: Iterable[Path], name: str = r"step_(\d+)") -> dict[int, Path]:
+    """Those whose name is of this form, by the number in it."""
+    return {int(match[1]): each for each in folders if (match := re.fullmatch(name, each.name))}
 
 
 def gradient(row: Mapping[str, object], key: str) -> float | None:
