@@ -100,7 +100,9 @@ def test_both_alignments_of_a_teachers_logprobs_give_the_same_student(hosted, tm
         campaign.path, campaign.service.first_entry = tmp_path / str(first_entry), first_entry
         # The base as its own teacher agrees with the sampler only if no score is shifted by a token.
         campaign.run(
-            hosted__teachers__caesar_cipher__checkpoint="base", tasks__simple_geometry__train="false"
+            hosted__teachers__caesar_cipher__checkpoint="base",
+            tasks__simple_geometry__train="false",
+            check_teachers="false",
         ).succeeded()
         assert abs(campaign.updates()[0].reverse_kl) < 1e-4
         campaign.path = tmp_path / f"taught-{first_entry}"
