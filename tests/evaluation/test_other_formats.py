@@ -4,11 +4,11 @@ import gzip
 import io
 import json
 import random
-import zipfile
 
 import pytest
 from reasoning_gym import create_dataset
 
+from opd.tools.evaluation.eval_archive import zipfile  # the one that knows Zstandard
 from support.commands import SAMPLES, needs_samples
 
 TASK, FIELD = "simple_geometry", SAMPLES / "field-responses"
@@ -70,7 +70,7 @@ def inspect(message=lambda text: {"content": [{"type": "reasoning", "reasoning":
 
 
 def archive(log, header="header.json"):
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_ZSTANDARD) as file:
         for sample in log["samples"]:
             file.writestr(f"samples/{sample['id']}_epoch_{sample['epoch']}.json", json.dumps(sample))
         file.writestr(header, json.dumps({key: log[key] for key in log if key != "samples"}))

@@ -1,11 +1,18 @@
 """Inspect's `.eval`, a zip of JSON files, as the JSON log that it stands for."""
 
 import json
-import zipfile
+import sys
 import zlib
 from pathlib import Path
 
 from opd.shared.errors import BadInput
+
+if sys.version_info >= (3, 14):  # Inspect compresses with Zstandard
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
 
 
 def _without_events(text: bytes) -> object:
@@ -22,10 +29,5 @@ def read_archive(path: Path) -> object:
                 raise BadInput(f"{path} is a zip archive, but no log of Inspect. Unpack it, and give one file.")
             samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
             return json.loads(archive.read(header)) | {"samples": [_without_events(archive.read(n)) for n in samples]}
-    except NotImplementedError:
-        raise BadInput(
-            f"{path} is compressed with Zstandard, which Python reads from 3.14 on. "
-            "Convert it: inspect log convert FILE --to json --output-dir DIR"
-        ) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, TypeError, ValueError):
+    except (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, OSError, RuntimeError, TypeError, ValueError):
         raise BadInput(f"{path} is cut off or damaged. Copy the file again.") from None
