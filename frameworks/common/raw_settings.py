@@ -91,11 +91,11 @@ def apply_rules(ledger: Ledger, settings: Mapping[str, object], rules: Iterable[
 
 
 def require_engine_flags(
-    ledger: Ledger, settings: Iterable[str], engine: str, prefix: str, as_keywords: bool = False
+    ledger: Ledger, settings: Mapping[str, object], engine: str, prefix: str, as_keywords: bool = False
 ) -> None:
-    """What follows the regular expression `prefix` in a key is handed to the engine."""
+    """What follows the regular expression `prefix` in a key is handed to the engine. A null makes no flag."""
     site, framework = ledger.spec.site, ledger.spec.framework
-    for key in settings:
-        if found := re.search(prefix, key):
+    for key, value in settings.items():
+        if (found := re.search(prefix, key)) and (as_keywords or value is not None):
             where = f"Site {site.name}: runtimes.{framework}.settings: {key}"
             require_flag(engine, key[found.end() :], site.runtime(framework), where, as_keywords)

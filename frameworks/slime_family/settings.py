@@ -12,7 +12,10 @@ from opd.shared.spec.spec import Spec
 CONTEXT_MARGIN = 8
 """SGLang keeps a few positions of its context to itself."""
 
-_OWN_SGLANG_FLAGS = "router-|server-concurrency|config$|true-on-policy-contract"
+_OWN_SGLANG_FLAGS = (
+    "router-|server-concurrency|config$|true-on-policy-contract|release-hicache|enable-fp32-moe-router|"
+    "custom-pull-weights-pre-read-hook|remote-instance-weight-loader-ib-device"
+)
 """The frameworks keep these to themselves, or to their build of SGLang."""
 
 GRADIENT_ERRORS = {"miles": 2e-3, "slime": 1e-6}

@@ -124,6 +124,8 @@ def test_a_raw_setting_that_would_lose_or_falsify_a_record_is_refused(framework,
     [
         ("verl", f"trainer.save_freq: 10, trainer.max_actor_ckpt_to_keep: 2, {ROLLOUT}.load_format: dummy"),
         ("verl", f"distillation: {{}}, {ROLLOUT}.engine_kwargs.vllm.compilation_config.mode: 0"),
+        ("verl", f"{ROLLOUT}.engine_kwargs.vllm.swap_space: null"),
+        ("slime", "sglang-release-hicache: true, sglang-enable-fp32-moe-router: true"),
         ("prime-rl", "trainer.wandb.project: a, policy.vllm_extra.max_num_seqs: 64"),
         ("nemo-rl", "logger.wandb_enabled: true, checkpointing.enabled: true"),
         ("miles", "use-wandb: true, sglang-router-policy: random, sglang-dp: 1, rollout-temperature: 1"),
