@@ -106,7 +106,7 @@ def batch_script(request: Request, site: Slurm, folder: Path) -> str:
 def _call(*argv: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
     if shutil.which(argv[0]) is None:
         raise BadInput(f"There is no {argv[0]} on this machine. Run this on a login node of the cluster.")
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))}
     env["SLURM_TIME_FORMAT"] = "%s"
     return subprocess.run(argv, input=stdin, env=env, capture_output=True, text=True, errors="replace", check=False)
 
@@ -133,7 +133,8 @@ def most_memory(site: Slurm) -> int | None:
     """In bytes, of the partition's largest node. None where Slurm does not say, or was never told its nodes' memory."""
     if shutil.which("sinfo") is None:
         return None
-    done = _call("sinfo", "--noheader", "--exact", "--format=%m", *([f"-p{site.partition}"] if site.partition else []))
+    partition = site.options.get("partition", site.partition)
+    done = _call("sinfo", "--noheader", "--exact", "--format=%m", f"-p{partition}" if partition else "--all")
     mebibytes = max(map(int, re.findall(r"\d+", done.stdout)), default=0)
     return mebibytes * 2**20 if mebibytes > 1 else None
 

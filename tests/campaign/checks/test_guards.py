@@ -135,6 +135,16 @@ def test_a_partition_without_the_memory_is_refused(tmp_path, monkeypatch, listed
     assert slurm.most_memory(run.read_spec().site.slurm) != 2**20
 
 
+@pytest.mark.parametrize("given", ["{partition: big}", "{partition: small, options: {partition: big}}", "{}"])
+def test_memory_is_asked_of_the_partition_that_training_gets(tmp_path, monkeypatch, given):
+    script = 'case "$* $SINFO_PARTITION" in *small*) echo 64000 ;; *) echo 2048000 ;; esac'
+    (tmp_path / "sinfo").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "sinfo").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SINFO_PARTITION", "small")
+    assert slurm.most_memory(spec_of(f"site.slurm={given}").site.slurm) == 2_048_000 * 2**20
+
+
 @pytest.mark.parametrize("gigabytes", [256, 768])
 def test_a_node_stops_or_warns_for_its_memory(tmp_path, monkeypatch, gigabytes):
     monkeypatch.setattr(node_checks, "_py_spy_refusal", lambda: None)
@@ -212,6 +222,7 @@ def test_doubts_reach_the_run_and_its_report_once(tmp_path, is_base_first):
         (-0.5, "seed=0", False),
         (None, "seed=0", False),
         (-7.0, "updates=1", False),
+        (-7.0, "check_teachers=false", False),
         (-7.0, "site.skip_checks=[policy_probe]", False),
     ],
 )
@@ -234,4 +245,5 @@ def test_the_policy_is_probed_after_the_first_update(tmp_path, monkeypatch, logp
         launch.checks.probe.join()
     outcome = launch.poll()
     assert (outcome is not None) == stops
+    assert any("policy-2" in each for each in warnings_of(launch.attempt)) == (setting == "check_teachers=false")
     assert not stops or ("policy-2" in outcome.reason and "policy-1" not in outcome.reason)

@@ -66,4 +66,8 @@ class UpdateChecks:
                     faults.append(policy_fault(client, server.name, text))
                 except OpdError as error:
                     print(f"{server.name} could not be probed after the first weight sync: {error}")
-        self.probed.set_result("\n".join(filter(None, faults)) or None)
+        fault = "\n".join(filter(None, faults)) or None
+        if fault and not self.spec.recipe.check_teachers:  # a control experiment's student may be random itself
+            warn(self.attempt, fault)
+            fault = None
+        self.probed.set_result(fault)
