@@ -4,11 +4,12 @@ import ast
 import functools
 import io
 import itertools
+import json
 import math
 import os
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -20,6 +21,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RAY_PREFIX = re.compile(r"^(?:\([^()]*\bpid=\d+[^()]*\) ?)+")
 _REPEATED = re.compile(r"\s*\[repeated \d+x across cluster\].*")
 _WRAPPED = re.compile(r"[\w.]+\(\[?([^(),\]]*)\]?(?:,[^()]*)?\)")
+_OBJECT = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder()  # unlike orjson, it takes a bare NaN
 _CHUNK = 1 << 20
 _TAIL = 256
 _Row = TypeVar("_Row")
@@ -116,6 +119,20 @@ def python_dict(text: str) -> dict[str, Any] | None:
     if not isinstance(node, ast.Dict):
         return None
     return {str(_literal(key)): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key}
+
+
+def json_objects(line: str) -> Iterator[dict[str, Any]]:
+    """The whole ones in a line, whatever stands around them, such as a comma or a row that was cut."""
+    text, at = re.sub(r", *(?=[}\]])", "", line), 0
+    while start := _OBJECT.search(text, at):
+        try:
+            found, at = _DECODER.raw_decode(text, start.start())
+        except ValueError:
+            at = start.end()
+        except RecursionError:
+            return
+        else:
+            yield found
 
 
 class _Follower:

@@ -1,7 +1,6 @@
 """Prime-RL's `metrics.jsonl` files, console and traces, as records."""
 
 import dataclasses
-import json
 import math
 import re
 from collections import defaultdict
@@ -15,6 +14,7 @@ from opd.frameworks.common.logs import (
     from_one,
     gradient,
     is_rounded_away,
+    json_objects,
     lines_with,
     number,
     steady_rate,
@@ -37,12 +37,9 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 def _rows(files: Iterable[Path]) -> Iterator[tuple[int, Row]]:
     for path in files:
         for line in lines_with(path, '"step"', unended=True):
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(row, dict) and (step := number(row.get("step"))) and step >= 1:
-                yield int(step), {key: number(value) for key, value in row.items()}
+            for row in json_objects(line):
+                if (step := number(row.get("step"))) and step >= 1:
+                    yield int(step), {key: number(value) for key, value in row.items()}
 
 
 def _count(*values: float | None) -> int | None:

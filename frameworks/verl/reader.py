@@ -1,9 +1,9 @@
 """verl's metrics as updates, from its file logger or from its console."""
 
+import contextlib
 import dataclasses
-import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from opd.frameworks.common.logs import (
     from_one,
     gradient,
     is_rounded_away,
+    json_objects,
     lines_with,
     number,
     steady_rate,
@@ -44,10 +45,10 @@ _CONSOLE = re.compile(r"(?<![/_])step:(\d{1,9}) - (.*)")  # and not `training/gl
 _Data = Mapping[str, object]
 
 
-def _row(line: str, is_ended: bool) -> tuple[int, _Data] | None:
+def _rows(line: str, is_ended: bool) -> Iterator[tuple[int, _Data]]:
     if found := _CONSOLE.search(line):
-        if _CONSOLE.search(found[2]):  # a cut line, and a whole one written straight after it
-            return _row(found[2], is_ended)
+        while later := _CONSOLE.search(found[2]):  # a cut line, and a whole one written straight after it
+            found = later
         pairs = [pair.partition(":")[::2] for pair in found[2].replace("timing/", "timing_s/").split(" - ")]
         data: dict[str, object] = dict(pairs)
         if not is_ended:  # its last number may be cut
@@ -55,19 +56,18 @@ def _row(line: str, is_ended: bool) -> tuple[int, _Data] | None:
         if is_rounded(data):
             small = (_LR, _GRADIENT, _KEYS["reverse_kl"])
             data = {key: value for key, value in data.items() if not (key in small and is_rounded_away(value))}
-        return int(found[1]), data
-    try:
-        row = json.loads(line.strip("[],"))  # unlike orjson, it takes a bare NaN
-        return int(row["step"]), dict(row["data"])
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        return None
+        yield int(found[1]), data
+        return
+    for row in json_objects(line):
+        with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError):
+            yield int(row["step"]), dict(row["data"])
 
 
 def _finished(path: Path) -> dict[int, _Data]:
     needles = (_WHOLE, *_TRAINED, "timing/update_actor")
     ended = len(lines_with(path, *needles))
     lines = enumerate(lines_with(path, *needles, unended=True))
-    rows = [(*row, index < ended) for index, line in lines if (row := _row(line, index < ended))]
+    rows = [(*row, index < ended) for index, line in lines for row in _rows(line, index < ended)]
     for last in (_WHOLE, "timing_per_token_ms/"):  # a line without what follows the timers is cut
         if found := {step: data for step, data, _ in rows if any(key.startswith(last) for key in data)}:
             return found

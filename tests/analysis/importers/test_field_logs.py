@@ -234,6 +234,36 @@ def tarred(text):
     return packed.getvalue()
 
 
+JSON_ROWS = {
+    "verl": lambda step: json.dumps({"step": step, "data": {"timing_s/step": 9, "perf/time_per_step": 9}}),
+    "prime-rl": lambda step: json.dumps({"step": step, "time/step": 9}),
+}
+
+
+@pytest.mark.parametrize("framework", JSON_ROWS)
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda row: f"{row},\n",
+        lambda row: f"{row[:-1]}, }}\n",
+        lambda row: f"\ufeff{row}\n",
+        lambda row: f"{row[:-9]}{row}\n",
+        lambda row: row,
+    ],
+    ids=["comma after", "comma within", "joined files", "after a cut row", "no line end"],
+)
+def test_a_whole_row_of_json_is_read_whatever_stands_around_it(read, framework, spoil):
+    row = JSON_ROWS[framework]
+    assert read(framework, f"{row(1)}\n{spoil(row(2))}{row(3)}\n", "step_s") == [(1, 9), (2, 9), (3, 9)]
+
+
+def test_an_update_that_is_lost_to_a_damaged_line_is_spoken_of(tmp_path):
+    row, log = JSON_ROWS["verl"], tmp_path / "log.bz2"
+    log.write_bytes(bz2.compress(f"{row(1)}\n{row(2)[:-3]}\n{row(3)}\n".encode(), compresslevel=1))
+    _, remarks = read_rows(load_spec("verl", "h100x3", None, None, []), [log], None)
+    assert remarks == ["Lines are missing or damaged between updates 1 and 3."]
+
+
 REFUSED = [
     ("verl", SLIME, "given-0 is the output of miles or slime"),
     ("table", gzip.compress(SLIME.encode()), "given-0 is the output of miles or slime"),

@@ -1,6 +1,7 @@
 """From the files and options of `opd import` to a run folder."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -70,6 +71,9 @@ def _read_logs(framework: str, files: Sequence[Path], decimal: str | None) -> Re
     timed = [update.update for update in updates if update.step_s is not None or update.train_s is not None]
     begun = [update.update for update in updates if timed and update.update > max(timed)]
     remarks = [f"The log ends before the timers of {ranges(begun)}, so that is left out."] if begun else []
+    if gaps := [(a, b) for a, b in itertools.pairwise(update.update for update in updates) if b > a + 1]:
+        more = f", and in {len(gaps) - 1:,} more places" if gaps[1:] else ""
+        remarks.append(f"Lines are missing or damaged between updates {gaps[0][0]} and {gaps[0][1]}{more}.")
     return Reading([dataclasses.asdict(update) for update in updates if update.update not in begun], remarks)
 
 

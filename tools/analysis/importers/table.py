@@ -118,11 +118,12 @@ class _Table:
                     if at and name != "update":
                         self._scale(self.sheet.header[at], name, cell_at(cells, at))
             said = [cell for cell in cells if number in updates or not _FOOTER.fullmatch(cell) or cell[0] == "#"]
-            if (unit := next(filter(None, map(units.in_prose, said)), None)) and not is_scaled:
-                raise BadInput(
-                    f"{self.at(number)} speaks of {unit}, but not of which columns. Put each unit in its heading, as "
-                    "in `step (min)`, or remove those words."
-                )
+            for unit in filter(None, map(units.in_prose, said)):
+                if not any(by != 1 and by == units.scale(name, unit) for name, by in self.scales.items()):
+                    raise BadInput(
+                        f"{self.at(number)} speaks of {unit}, but not of which columns. Put each unit in its heading, "
+                        "as in `step (min)`, or remove those words."
+                    )
 
     def _is_update(self, number: int, cells: list[str]) -> bool:
         width, update = len(self.sheet.header), cell_at(cells, self.places["update"])

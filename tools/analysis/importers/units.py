@@ -42,6 +42,10 @@ _KINDS: tuple[tuple[str, _Scales, str], ...] = (
 _NO_UNIT = {"", "-", "--", "\u2013", "\u2014", "n/a", "none", "1", "#", "n", "count", "number", "int", "float"}
 _OTHER_UNITS = r"min(ute)?s?|h(ou)?rs?|ms|milliseconds|thousands|millions"
 _IN_PROSE = re.compile(rf"(?:\bin |\bunits?\W+|[(\[]|^)({_OTHER_UNITS})(?:[)\].,;]|$| (?:and|unless|per)\b)", re.I)
+_SPELT_OUT = re.compile(
+    r"(?<![\d-])(?<!\d )(?<!gpu )(?<!node )\b(minutes|hours|milliseconds|thousands|millions)\b", re.I
+)
+"""And not an amount, such as `3 hours` or `GPU hours`."""
 _AMOUNT = re.compile(r"([-+]?[\d.,]+) ?([^\W\d]+)\.? ?")
 
 
@@ -63,7 +67,7 @@ def is_stated(unit: str) -> bool:
 
 def in_prose(text: str) -> str | None:
     """The unit that a title or a note names, as `All times in minutes` does, unless it is a column's own."""
-    return found[1] if (found := _IN_PROSE.search(text)) else None
+    return found[1] if (found := _IN_PROSE.search(text) or _SPELT_OUT.search(text)) else None
 
 
 def amounts(column: str, cell: str) -> list[tuple[str, Fraction]]:

@@ -14,7 +14,7 @@ from opd.shared.errors import BadInput
 
 _OPENERS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
     b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
-    b"BZh9": bz2.BZ2File,
+    **{b"BZh%d" % level: bz2.BZ2File for level in range(1, 10)},
     b"\xfd7zXZ\x00": lzma.LZMAFile,
 }
 _MOST_GIB = 8
