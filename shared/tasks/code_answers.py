@@ -5,7 +5,7 @@ import importlib
 import re
 import unicodedata
 
-_READ_A_LIST = ("binary_matrix", "n_queens", "spiral_matrix", "string_insertion")
+_READ_A_LIST = ("binary_matrix", "n_queens", "number_sorting", "spiral_matrix", "string_insertion")
 _READ_A_FORMULA = (
     "countdown",
     "intermediate_integration",
@@ -13,6 +13,7 @@ _READ_A_FORMULA = (
     "puzzle24",
     "simple_integration",
 )
+_HARMLESS = ("abs", "pow", "Rational", "Integral", "integrate", "const", "constant")  # some truths hold `Integral`
 
 
 def _reaches_out(answer: str) -> bool:
@@ -26,7 +27,7 @@ def _reaches_out(answer: str) -> bool:
 
 def _is_formula(answer: str) -> bool:
     """Numbers, short names and mathematical functions, with no text that SymPy would read in its turn."""
-    functions = {"abs", "pow", "Rational", *importlib.import_module("sympy.functions").__all__}
+    functions = {*_HARMLESS, *importlib.import_module("sympy.functions").__all__}
     names = re.findall(r"[^\W\d]\w*", unicodedata.normalize("NFKC", answer))  # as Python reads a name
     return not {"'", '"'} & set(answer) and all(
         re.fullmatch(r".{1,2}|._?\d+", name) or name in functions for name in names

@@ -57,7 +57,11 @@ _WRAPPERS = [
 _MOST_WRAPPERS = 6
 _DECIMAL = r"[-+]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _HEDGE = re.compile(r"\b(?:or|not|nanj?)\b", re.IGNORECASE)
-_ANY_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_ANY_NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)")
+_ALTERS_A_NUMBER = re.compile(
+    r"(?i)\b(?:hundred|thousand|[mb]illion|dozen|minus|negative|(?:than|least|most|over|under)(?= \W?\d))\b"
+    r"|[<>\u2264\u2265\u221a\u03c0]|\\(?:sqrt|pi|[lg]eq?)\b|-\$"
+)
 
 
 def _unwrapped(text: str) -> Iterator[str]:
@@ -112,8 +116,16 @@ def _value(text: str, generator: str, truth: str) -> object:
 
 
 def _same_numbers(text: str, truth: str) -> bool:
-    given, true = (list(map(Decimal, _ANY_NUMBER.findall(each))) for each in (text, truth))
-    return given in (true, [*true, 0])  # 06:09:00 is 06:09
+    given, true = (list(map(Decimal, _ANY_NUMBER.findall(each.replace("\u2212", "-")))) for each in (text, truth))
+    return given == true
+
+
+def _same_amount(text: str, truth: str) -> bool:
+    return _same_numbers(text, truth) and not _ALTERS_A_NUMBER.search(text)
+
+
+def _same_time(text: str, truth: str) -> bool:
+    return _same_numbers(text, truth) or _same_numbers(text, f"{truth}:00")
 
 
 def _same_letters(text: str, truth: str) -> bool:
@@ -143,13 +155,13 @@ _SECOND_OPINIONS: dict[str, Callable[[str, str], bool]] = {
     "fraction_simplification": _same_numbers,  # reads the first fraction alone
     "game_of_life": _same_numbers,  # passes cells beyond the board
     "game_of_life_halting": _same_letters,  # passes any text
-    "gsm_symbolic": _same_numbers,  # reads the first number alone, and not its sign
+    "gsm_symbolic": _same_amount,  # reads the first number alone, and not its sign
     "letter_jumble": _same_letters,  # passes further words
     "number_sorting": _same_numbers,  # passes numbers that are off by 1
     "polynomial_equations": _as_many_parts,  # passes further roots that it cannot read
     "puzzle24": _makes_24,  # passes any four numbers, and 24.5
     "spell_backward": _same_letters,  # passes further letters
-    "time_intervals": _same_numbers,  # reads no further than it needs
+    "time_intervals": _same_time,  # reads no further than it needs
     "word_sorting": _as_many_parts,  # passes further words
 }
 """For the verifiers that give full marks to wrong answers."""
@@ -166,6 +178,8 @@ def is_right_by_value(problem: Problem, answer: str, is_strictly_right: bool) ->
     generator, truth = generator_of(problem), problem.answer or ""
     if generator in _LITERAL:
         return is_strictly_right
+    if generator == "number_sorting":  # early versions rounded the truth
+        truth = str(problem.metadata.get("sorted_numbers", truth))
     for text in filter(None, _unwrapped(answer)):
         is_verified = is_strictly_right if text == answer else has_full_marks(problem, text)
         if is_verified and _is_confirmed(text, generator, truth):

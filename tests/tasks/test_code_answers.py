@@ -15,6 +15,9 @@ def test_an_answer_is_never_run_and_the_truth_still_scores(task, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("formula", ["x**2/2 + C", "-sqrt(X)*atan(X) + ln(2) + C1", "(8 - 1e0)*3 + pi*0", "exp(2*x)"])
+@pytest.mark.parametrize(
+    "formula",
+    ["x**2/2 + C", "-sqrt(X)*atan(X) + ln(2) + C1", "(8 - 1e0)*3 + pi*0", "exp(2*x)", "3*Integral(cos(x), x) + const"],
+)
 def test_a_formula_goes_to_its_verifier(formula):
     assert not would_run("simple_integration", formula)

@@ -45,9 +45,15 @@ def by_value(problem, answer):
         ("game_of_life_halting", "False", ["false"], ["True", "perhaps"]),
         ("coin_flip", "0.3125", ["5/16", "$0.3125$"], ["0", "0.3", "0.31259999e1"]),
         ("gsm_symbolic", "1288", ["1,288", "$1288", "1288 apples"], ["-1288", "1288 or 5", "not 1288", "1288/2"]),
+        (
+            "gsm_symbolic",
+            "5",
+            ["Ann has 5 more than Bob", "$5.00"],
+            ["5,000", "5 million", "more than 5", "5/0", "\u22125", "-$5", ".5", "\\sqrt{5}"],
+        ),
         ("puzzle24", "4*8 - 6 - 2", ["8*4 - 2 - 6"], ["6*4*1*1", "4*8 - 6 + 2"]),
         ("spell_backward", "reyornacs", ["REYORNACS"], ["reyornacsx"]),
-        ("game_of_life", "[[0,1]]", ["[[0, 1]]"], ["[[0,1],[1,1]]", '{"a": 1}']),
+        ("game_of_life", "[[0,1]]", ["[[0, 1]]"], ["[[0,1],[1,1]]", "[[0,1,0]]", '{"a": 1}']),
         ("simple_geometry", "7", ["**7**°", "$7$ degrees", "7\\,^\\circ"], ["7°°", "°", "7 rad", "7°30'"]),
         ("prime_factorization", "2 \u00d7 11", ["2 * 11", "$11 \\times 2$"], ["22", "2 x 1 1", "2**11", "2 + 11"]),
         ("arc_agi", "0 2\n2 0", ["0 2\n2 0"], ["2 0\n0 2"]),
@@ -56,6 +62,12 @@ def by_value(problem, answer):
 def test_spelling_is_forgiven_and_nothing_else(task, truth, right, wrong):
     problem = Problem(task, "one", "", truth)
     assert [each for each in (*right, *wrong) if by_value(problem, each)] == right
+
+
+def test_a_truth_that_its_generator_rounded_gives_way_to_the_numbers_asked():
+    facts = {"direction": "ascending", "sorted_numbers": ["1.25", "2.0"]}
+    problem = Problem("number_sorting", "one", "", "['1.2', '2.0']", facts)
+    assert (by_value(problem, "[1.25, 2]"), by_value(problem, "[1.2, 2]")) == (True, False)
 
 
 def test_a_number_passes_only_when_it_is_the_truth():
