@@ -9,6 +9,7 @@ import pytest
 from reasoning_gym import create_dataset
 
 from opd.tools.evaluation.eval_archive import zipfile  # the one that knows Zstandard
+from opd.tools.evaluation.lost_metadata import _READERS, NEEDED, read_back
 from support.commands import SAMPLES, needs_samples
 
 TASK, FIELD = "simple_geometry", SAMPLES / "field-responses"
@@ -238,6 +239,33 @@ def test_metadata_that_the_gym_did_not_save_is_drawn_again(rescore):
     file = gym("countdown", list(create_dataset("countdown", size=3, seed=5)))
     assert counts(rescore(file), "countdown") == (3, 6, 0)
     rescore(file | {"config": {"seed": 99}}).refused("countdown", "--save-metadata")
+
+
+@pytest.mark.parametrize("task", _READERS)
+def test_metadata_is_read_back_from_a_problem_that_its_seed_no_longer_draws(rescore, task):
+    problems = list(create_dataset(task, size=3, seed=5))
+    assert counts(rescore(gym(task, problems) | {"config": {"seed": 99}}), task) == (3, 6, 0)
+    for each in problems:
+        found = read_back(task, each["question"], each["answer"])
+        for key in found.keys() - {"integrand", "solution", "board"}:
+            assert found[key] == each["metadata"][key]
+
+
+@pytest.mark.parametrize("task", NEEDED)
+def test_a_task_without_a_truth_is_not_scored_0_for_want_of_metadata(rescore, task):
+    row = {"task": task, "problem_id": 0, "answer": None, "response": "</think><answer>no</answer>"}
+    rescore([row | {"metadata": {"level": "easy"}}]).refused("metadata lacks", NEEDED[task])
+    whole = json.loads(json.dumps(create_dataset(task, size=1, seed=5)[0]["metadata"], default=str))
+    assert counts(rescore([row | {"metadata": whole}]), task) == (0, 1, 0)
+
+
+def test_a_task_that_cannot_be_judged_does_not_hold_up_the_others(rescore):
+    lacking = gym("countdown", list(create_dataset("countdown", size=3, seed=5))) | {"config": {"seed": 99}}
+    file = {"metadata": {"model": "m"}, "categories": [{"datasets": [lacking, gym()]}]}
+    rescore(file, "--tasks", "countdown").refused("--save-metadata")
+    result = rescore(file)
+    assert (counts(result), list(result.tasks)) == ((3, 6, 0), [TASK])
+    assert "Left out: countdown" in result.out
 
 
 def test_what_inspect_failed_or_never_reached_is_lost_and_not_wrong(rescore):

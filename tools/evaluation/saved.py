@@ -20,6 +20,7 @@ from opd.shared.tasks.store import splits_of
 from opd.tools.evaluation.adopting import restore_thinking, tasks_of
 from opd.tools.evaluation.formats import Format, Row, format_of
 from opd.tools.evaluation.json_rows import json_rows
+from opd.tools.evaluation.lost_metadata import NEEDED, read_back
 from opd.tools.evaluation.repeats import Repeats
 from opd.tools.evaluation.scores import TaskScores
 
@@ -106,6 +107,10 @@ def _within(path: Path, line: int | None = None) -> Iterator[None]:
         raise BadInput(f"{path}{f', line {line}' if line else ''}: {error}") from None
 
 
+class _LacksMetadata(BadInput):
+    pass
+
+
 class _Scoring:
     def __init__(self, recipe: Recipe, model: str | None, default_task: str | None) -> None:
         self.recipe, self.model, self.default_task = recipe, model, default_task
@@ -141,19 +146,23 @@ class _Scoring:
 
     def _new_problem(self, task: str, problem_id: str, answer: str | None, row: dict[str, object]) -> Problem:
         generator = self.recipe.generator(task) if task in self.recipe.tasks else task
-        given = metadata if isinstance(metadata := row.get("metadata"), dict) else self._drawn_again(generator, row)
-        problem = Problem(
-            task, problem_id, str(row.get("question") or ""), answer, given | {"source_dataset": generator}
-        )
+        question = str(row.get("question") or "")
+        given = read_back(generator, question, answer)
+        if isinstance(metadata := row.get("metadata"), dict):
+            given |= metadata
+        given = given or self._drawn_again(generator, row)
+        problem = Problem(task, problem_id, question, answer, given | {"source_dataset": generator})
+        if given and generator in NEEDED and NEEDED[generator] not in given:
+            raise BadInput(f"metadata lacks {NEEDED[generator]!r}, which {task} is judged by. Save all the metadata.")
         if (given and answer is None) or _accepts_its_truth(problem):
             return problem
         known = self.known(task).get(problem_id)
         if known and known.answer == answer:
             return known
         if "drawn_with" in row:
-            raise BadInput(
+            raise _LacksMetadata(
                 f"{task} needs metadata that the file lacks, and our version of reasoning-gym draws other problems "
-                "from its seed. Run the eval with --save-metadata, or leave the task out with --tasks."
+                "from its seed. Run the eval with --save-metadata."
             )
         if answer is None:
             raise BadInput(f"answer is missing. {_FIELDS}")
@@ -198,6 +207,20 @@ class _Scoring:
         else:
             tally.add_error(problem_id)
 
+    def _judgeable(self, path: Path, rows: list[tuple[int, Row]]) -> list[tuple[int, Row]]:
+        """One task's want of metadata does not hold up the file's other tasks."""
+        left_out: dict[object, str] = {}
+        for line, row in rows:
+            if "drawn_with" in row and row["task"] not in left_out and not _has_error(row):
+                with _within(path, line):
+                    try:
+                        self._problem(self.task(str(row["task"])), _text(row, "problem_id"), row, line)
+                    except _LacksMetadata as error:
+                        left_out[row["task"]] = f"Left out: {error}"
+        self.notes += left_out.values()
+        self.problems = {key: each for key, each in self.problems.items() if key[0] not in left_out}
+        return [(line, row) for line, row in rows if row["task"] not in left_out] or rows
+
     def adopt(
         self, path: Path, values: Iterable[tuple[int, object]], form: Format, tasks: Sequence[str]
     ) -> list[tuple[int, Row]]:
@@ -209,6 +232,8 @@ class _Scoring:
         with _within(path):
             named = tasks_of([row for _, row in found], self.recipe, tasks, self.notes)
         found = [(line, row | {"task": task}) for (line, row), task in zip(found, named, strict=True) if task]
+        if not tasks and len({row["task"] for _, row in found}) > 1:
+            found = self._judgeable(path, found)
         if self.thinking and not restore_thinking([row for _, row in found]):
             self.thinking = False
             self.notes.append("The file holds no thinking, so each response is scored whole.")
