@@ -52,10 +52,11 @@ host_oom:
     - ray.exceptions.OutOfMemoryError
     - RayOutOfMemoryError
     - ObjectStoreFullError
-    - oom-kill event
+    - Detected * oom-kill event
     - "oom-kill:"
     - invoked oom-killer
-    - oom_kill event
+    - Detected * oom_kill event
+    - "exit type: NODE_OUT_OF_MEMORY"
     - OOMKilled
     - "Out of memory: Kill"
     - Memory cgroup out of memory
@@ -93,7 +94,7 @@ resource_limit:
     - fork*Resource temporarily unavailable
     - ThreadPoolBuildError
     - "what():*Resource temporarily unavailable"
-    - RLIMIT_NPROC
+    - blas_thread_init*RLIMIT_NPROC
     - ibv_*Cannot allocate memory
     - ibv_reg_mr*failed
     - ibv_create_cq*failed
@@ -119,6 +120,8 @@ port_in_use:
     ephemeral range, or exclude the node.
   root:
     - address already in use
+    - Error*Address in use
+    - Error*Failed to bind to address
     - EADDRINUSE
     - is trying to use a port number
     - port * is already in use
@@ -185,8 +188,6 @@ context_overflow:
     - longer than the maximum model length
     - Input length*exceeds the maximum allowed length
     - exceeds*max_model_len
-    - is greater than the derived max_model_len
-    - is greater than the derived context_length
     - context_length_exceeded
     - max_tokens must be at least 1, got -
     - max_tokens must be at least 1, got 0
@@ -227,6 +228,8 @@ bad_config:
     - Key '*' is not in struct
     - Error parsing orchestrator config
     - TOMLDecodeError
+    - is greater than the derived max_model_len
+    - is greater than the derived context_length
     - is less than total desired GPUs
     - is larger than the number of available GPUs
     - number of required GPUs exceeds
@@ -342,6 +345,7 @@ hub_access:
     - outgoing traffic has been disabled
     - Invalid repository ID or local directory
     - CAS service error
+    - "Consistency check failed: file should be of size"
   doubt:
     - HFValidationError
     - EntryNotFoundError
@@ -495,6 +499,7 @@ driver_mismatch:
     - Found no NVIDIA driver
     - is not compatible with the current PyTorch installation
     - Unsupported gpu architecture
+    - Error*FlashAttention only supports*GPUs
     - is not defined for option 'gpu-name'
     - ptxas*Unsupported .version
 cuda_error:
@@ -505,6 +510,8 @@ cuda_error:
     - illegal memory access
     - device-side assert triggered
     - unspecified launch failure
+    - the launch timed out and was terminated
+    - CUBLAS_STATUS_INVALID_VALUE
     - an illegal instruction was encountered
     - misaligned address
     - too many resources requested for launch

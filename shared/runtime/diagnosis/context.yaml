@@ -31,6 +31,7 @@ loud_warning:
 # Text that a program only shows: source, settings, samples.
 quoted:
   - '^(except|raise|assert|if|elif|return|import|from|def|class|export|echo) [\w("''$]'
+  - '^wandb: .{0,200}\b(loss|reward|kl|grad_norm) -?\d'
   - '^(#|\+ |>>> |(print|logger\.\w{1,12})\()'
   - '^["{ ]{0,4}''(?!loss|grad_norm|step)[\w.-]{1,60}'': '
   - '^"(?!loss|grad_norm|step|message|error)[\w.-]{1,60}": '
@@ -47,7 +48,8 @@ harmless:
   - '\b(will (retry|try again|ask again)|retrying|retry (in )?\d|trying (again|(the )?next port|port|another))'
   - '\bmay not be an issue|\b(safe(ly)?|can) (to |be )?(safely )?ignored?\b|\bit is expected\b'
   - '\bSTEP \S{1,40} ON \S{1,80} CANCELLED AT \S{1,40} \*\*\*'
-  - '\berrors?[:=] ?(none|null|0)\b'
+  - '\berrors?[:=] ?(none|null|0)\b|\b(NODE_FAIL|OOMKilled)"?[:=] ?(0|false)\b'
+  - '\b(to (avoid|prevent)|if you (see|get|hit|encounter|run into)) (an? )?(CUDA )?out of memory'
   - '\bpy-?spy\b|metrics (exporter|agent)|\bwandb: |Unable to register cu\w{1,6} factory|\bdashboard\b.{0,40}\bfailed'
   - "pip's dependency resolver|Failed to start the dashboard|is over \\d+% full|Can't propagate RLIMIT"
   - 'memory allocation failed with OOM|memory mapping failed with OOM'
