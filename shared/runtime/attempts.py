@@ -165,6 +165,12 @@ def attempts_in(owner: Path) -> list[Attempt]:
     return [Attempt(path) for path in sorted(folders, key=_number)]
 
 
+def lost_numbers(attempts: list[Attempt]) -> list[int]:
+    """The first of each gap in their numbers: an attempt that was deleted, and is not on record."""
+    numbers = {_number(attempt.path) for attempt in attempts}
+    return [number + 1 for number in sorted({0, *numbers})[:-1] if number + 1 not in numbers]
+
+
 def new_attempt(owner: Path, start: Start) -> Attempt:
     """The caller must hold the owner's lock."""
     number = max((_number(attempt.path) for attempt in attempts_in(owner)), default=0) + 1

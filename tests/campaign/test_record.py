@@ -339,3 +339,63 @@ def test_a_launch_that_exits_cleanly_with_nan_gradients_has_failed(made, call):
     assert causes(call, run) == ("diverged", "diverged")
     assert "not finite" in record.judge_training(run.read_spec(), run)
     assert status(run.path).state == "failed"
+
+
+def remove(run, *names):
+    for path in (run.path / name for name in names):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    "lost",
+    [
+        ["attempts"],
+        ["attempts", "benchmarks"],
+        ["attempts/002-train", "report.json"],
+        ["attempts/002-train/outcome.json", "attempts/003-benchmark", "benchmarks"],
+    ],
+)
+def test_results_show_a_run_as_trained_once_its_record_and_attempts_are_gone(made, asked, place, lost):
+    run = (finished := made(place).finish(place)).run
+    report = results.compare([run.path]).report
+    write_json(run.path / "report.json", report.model_dump(mode="json"))
+    remove(run, "checkpoints", "jobs", *lost)
+    finished.again(None, "--set=optimizer.lr=0.5").refused("other settings")
+    assert (status(run.path).state, status(run.path).update) == ("done", 4)
+    assert "is done" in finished.again().succeeded().out
+    assert set(asked) <= {"report", "next"}
+
+
+@pytest.mark.parametrize("lost", ["attempts", "attempts/001-train"])
+def test_a_spend_that_has_no_record_is_unknown(made, lost):
+    run = made().finish("local").run
+    remove(run, lost)
+    assert status(run.path).spent_usd is None
+    if lost != "attempts":
+        assert any("attempt 1," in line for line in results.case_study(run.path).meta.missing)
+
+
+def test_a_benchmark_by_hand_does_not_finish_a_training_that_failed_in_its_last_save(made):
+    run = made().run
+    run.attempts("train")[-1].write_outcome(Outcome(status="failed", ended_at=2400))
+    remove(run, "checkpoints/update-4")
+    record.keep(run)
+    assert not record.is_trained(run.read_spec(), run)
+    record.refuse_lost_weights(run.read_spec(), run)
+
+
+def test_cancelling_a_finished_run_that_has_lost_its_chain_leaves_it_finished(made, call):
+    run = made("slurm").finish("slurm").run
+    (run.path / "report.json").write_text("{}")
+    remove(run, "jobs/chain.json")
+    call("cancel", run.path).succeeded()
+    assert status(run.path).state == "done"
+
+
+def test_a_plan_leaves_the_spec_of_a_run_whose_attempts_are_gone(made, call):
+    run = made().finish("local").run
+    remove(run, "attempts")
+    before = run.spec_path.read_bytes()
+    call("plan", "reference", "local", "--out", run.path).succeeded()
+    assert run.spec_path.read_bytes() == before

@@ -9,6 +9,7 @@ from opd.shared.engines import metric_names as names
 from opd.shared.health import Health
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import checkpoint_name
+from opd.shared.runtime.attempts import lost_numbers
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.unanswered import Unanswered, of_benchmarks, warnings
 from opd.shared.telemetry.hardware import Hardware
@@ -38,6 +39,8 @@ def unfinished(rows: list[Row], history: History, benchmarks: Scores, spec: Spec
         yield f"The window of {ranges(lacking)} is unknown, and so is every sum of windows.{mend}"
     if history.source:
         return
+    for number in lost_numbers([stretch.attempt for stretch in history.stretches]):
+        yield f"There is no record of attempt {number}, so the run took more time and money than is counted."
     for stretch in history.stretches:
         if stretch.outcome is None:
             yield f"Attempt {stretch.name} is running, or was killed. It is counted up to its last sign of life."

@@ -1,13 +1,14 @@
 """What a run has finished. It comes from records, so that no clean-up makes a run pay for anything twice."""
 
 import contextlib
+import re
 
 from opd.frameworks.registry import adapter_for
 from opd.hosted.ledger import read_books
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json
 from opd.shared.run_folder import RunFolder, checkpoint_name
-from opd.shared.runtime.attempts import Attempt, Outcome
+from opd.shared.runtime.attempts import Attempt, Outcome, lost_numbers
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import Record
 from opd.tools.campaign.chain import Chain
@@ -31,13 +32,21 @@ def _target(spec: Spec, run: RunFolder, attempt: Attempt) -> int:
     return next((each for each in before if isinstance(each, int)), spec.recipe.updates)
 
 
+def _has_broken_off(attempt: Attempt) -> bool:
+    return attempt.outcome is not None and attempt.outcome.status != "done"
+
+
 def _trained_by_attempts(spec: Spec, run: RunFolder) -> int:
     """It takes two witnesses of three, since any one may have been deleted, or may speak of an early end."""
     attempts = run.attempts()
-    for attempt in reversed(run.attempts("train")):
+    for attempt in reversed(attempts):
+        if attempt.start.stage == "export":  # only a whole training is exported
+            return _target(spec, run, attempt)
+        if attempt.start.stage != "train" or _has_broken_off(attempt):  # `opd benchmark` may follow any launch
+            continue
         target, following = _target(spec, run, attempt), attempts[attempts.index(attempt) + 1 :]
-        has_succeeded = attempt.outcome is not None and attempt.outcome.status == "done"
-        was_followed = any(each.start.stage in ("export", "benchmark") for each in following[:1])
+        has_succeeded = attempt.outcome is not None
+        was_followed = any(each.start.stage == "benchmark" for each in following[:1])
         if has_succeeded and was_followed:
             return target
         if has_succeeded or was_followed:
@@ -47,12 +56,41 @@ def _trained_by_attempts(spec: Spec, run: RunFolder) -> int:
     return 0
 
 
+def _benchmarked(run: RunFolder) -> int:
+    """The furthest checkpoint that has a benchmark, and so was once there."""
+    names = (re.fullmatch(r"update-(\d+)", path.name) for path in run.benchmarks.glob("*"))
+    return max((int(name[1]) for name in names if name), default=0)
+
+
+def _reported(run: RunFolder) -> int:
+    """The updates that the run's own report counts. `opd compare` may have left another in its place."""
+    if Record.path(run.path).exists() or any(map(_has_broken_off, run.attempts("train")[-1:])):
+        return 0
+    with contextlib.suppress(BadInput, LookupError, TypeError, ValueError):
+        (entry,) = read_json(run.path / "report.json")["entries"]
+        (only,) = entry["runs"]
+        return int(only["summary"]["updates"])
+    return 0
+
+
 def trained(spec: Spec, run: RunFolder) -> int:
     """The last update of a training that ran to its end, or 0."""
-    known = Record.of(run.path).trained
-    if known >= spec.recipe.updates or adapter_for(spec.framework).resume_point(run) >= spec.recipe.updates:
-        return max(known, spec.recipe.updates)
+    known, last = Record.of(run.path).trained, spec.recipe.updates
+    if known >= last or max(adapter_for(spec.framework).resume_point(run), _benchmarked(run), _reported(run)) >= last:
+        return max(known, last)
     return max(known, _trained_by_attempts(spec, run))
+
+
+def has_begun(run: RunFolder) -> bool:
+    """Whether anything has run in the folder, even if its attempts are gone."""
+    return run.spec_path.exists() and bool(
+        run.attempts() or _benchmarked(run) or _reported(run) or Record.of(run.path).saved
+    )
+
+
+def is_spend_known(spec: Spec, run: RunFolder) -> bool:
+    """It is not, once attempts have been deleted that no record holds."""
+    return not lost_numbers(run.attempts()) and bool(run.attempts("train") or not trained(spec, run))
 
 
 def is_trained(spec: Spec, run: RunFolder) -> bool:
@@ -61,14 +99,16 @@ def is_trained(spec: Spec, run: RunFolder) -> bool:
 
 def _was_finished(spec: Spec, run: RunFolder) -> bool:
     """For a folder with no `record.json`."""
-    if (state := Chain.of(run).state) != "new":
+    if (state := Chain.of(run).state) in ("running", "done"):
         return state == "done"
-    last, recipe = next(reversed(run.attempts()), None), spec.recipe
-    if last is None or last.outcome is None or last.outcome.status == "failed" or not is_trained(spec, run):
+    if not is_trained(spec, run):
         return False
-    is_changed = any(change["at"] > last.start.started_at for change in run.recipe_changes())
     if (run.path / "report.json").exists() and not run.recipe_changes():
         return True
+    last, recipe = next(reversed(run.attempts()), None), spec.recipe
+    if state != "new" or (last and (last.outcome is None or last.outcome.status == "failed")):
+        return False
+    is_changed = any(last is None or change["at"] > last.start.started_at for change in run.recipe_changes())
     if not recipe.benchmark.enabled:
         return not is_changed and (run.path / "report.json").exists()
     models = ["base", *(f"teacher-{task}" for task in recipe.teachers), *map(checkpoint_name, recipe.checkpoints)]
@@ -95,7 +135,7 @@ def keep(run: RunFolder, *, has_finished: bool | None = None, failure: str | Non
     if has_finished is None:
         has_finished = is_finished(run)
     resumed = (each.start.resumed_after for each in run.attempts("train"))
-    record.saved = max(record.saved, adapter_for(spec.framework).resume_point(run), *resumed)
+    record.saved = max(record.saved, adapter_for(spec.framework).resume_point(run), _benchmarked(run), *resumed)
     record.trained = spec.recipe.updates if has_finished else trained(spec, run)
     record.exported = sorted({*record.exported, *run.exported_updates()})
     record.finished_after_changes = len(run.recipe_changes()) if has_finished else None

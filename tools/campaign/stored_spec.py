@@ -29,7 +29,7 @@ def _obstacle(change: Difference, spec: Spec, finished: int) -> str | None:
 
 def store_spec(run: RunFolder, spec: Spec, adapter: Adapter, allow_change: bool) -> None:
     """A folder that was only planned takes any spec. Once something has run in it, a change needs permission."""
-    if has_begun := run.spec_path.exists() and bool(run.attempts()):
+    if has_begun := record.has_begun(run):
         record.keep(run)  # while the recipe is still the one that ran
     finished, recorded = adapter.resume_point(run), run.recipe_changes()
     found = changes(run.read_spec(), spec) if has_begun else []

@@ -89,7 +89,7 @@ class Executor(ABC):
         return Status(run.path.name, state, stage, done, spec.recipe.updates, eta_s, spent, note, cause)
 
     def spend(self, run: RunFolder, spec: Spec, is_running: bool) -> float | None:
-        return spent_usd(run, spec, is_running=is_running)
+        return spent_usd(run, spec, is_running=is_running) if record.is_spend_known(spec, run) else None
 
     @abstractmethod
     def cancel(self, runs: list[RunFolder], asked: Path) -> None:

@@ -22,6 +22,7 @@ from opd.tools.campaign.chain import Chain
 from opd.tools.campaign.checks.preflight import recipe_findings
 from opd.tools.campaign.executors.resources import cost_ceiling, requests
 from opd.tools.campaign.preview import preview, stand_in_launch
+from opd.tools.campaign.record import has_begun
 from opd.tools.campaign.stored_spec import store_spec
 from opd.tools.report.terminal import console, say, table
 
@@ -67,7 +68,7 @@ def show_plan(spec: Spec, run: RunFolder) -> Plan:
     if Chain.of(run).is_active():
         raise BadInput(f"{run.path} has jobs in Slurm. Choose another --out.")
     with locked(run.path):
-        if run.attempts():  # the root's plan.json is then the one that ran
+        if has_begun(run):  # the root's plan.json is then the one that ran
             path = run.path / "plan" / "plan.json"
         else:
             store_spec(run, spec, adapter_for(spec.framework), allow_change=False)
