@@ -12,6 +12,13 @@ from opd.shared.files import read_json, write_json
 
 FORMAT_VERSION = 1
 RESTORE = "Restore it from a backup, or choose another --out."
+_COPIED = (
+    "attempts/*/attempt.json",
+    "attempts/*/outcome.json",
+    "ledger.json",
+    "hosted/checkpoints.json",
+    "hosted/resources.json",
+)
 
 T = TypeVar("T")
 _adapter = functools.cache(TypeAdapter)
@@ -72,8 +79,20 @@ class Record(BaseModel):
         mend = "Delete it: it is made again from the attempts."
         return read_stored(cls.path(owner), cls, mend, needs=("trained", "finished_after_changes", "copies"))
 
+    def take_copies(self, owner: Path) -> None:
+        for path in (path for pattern in _COPIED for path in sorted(owner.glob(pattern))):
+            self.copies[str(path.relative_to(owner))] = read_json(path)
+
     def save(self, owner: Path) -> None:
         write_json(self.path(owner), self.model_dump())
+
+
+def note_spend(owner: Path) -> None:
+    """After work that is no stage of the run. A folder with no record gets none: it would speak of nothing finished."""
+    if Record.path(owner).exists():
+        record = Record.of(owner)
+        record.take_copies(owner)
+        record.save(owner)
 
 
 def read_kept(owner: Path, name: str, shape: type[T], mend: str = RESTORE, needs: Collection[str] = ()) -> T | None:

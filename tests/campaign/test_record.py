@@ -22,6 +22,7 @@ from opd.tools.campaign.chain import Chain, StageJob
 from opd.tools.campaign.executors.slurm import advance
 from opd.tools.campaign.stages import STAGES
 from opd.tools.campaign.stages.stage import Campaign
+from opd.tools.evaluation import standalone
 from support.commands import sets
 from support.evidence import add_attempt, add_benchmark, add_update, cluster_run, node_readings
 
@@ -161,6 +162,20 @@ def test_work_that_needs_deleted_weights_is_refused(made, more):
     before = begun.run.spec_path.read_bytes()
     begun.again(None, *more).refused("update 4", "put it back")
     assert begun.run.spec_path.read_bytes() == before
+
+
+def test_a_later_benchmarks_cost_and_the_full_case_study_outlive_the_attempts(made, monkeypatch):
+    run = made().finish("local").run
+    record.keep(run)
+    before = results.case_study(run.path, write=True)
+    monkeypatch.setattr(standalone, "check_engines", lambda *args: None)
+    monkeypatch.setattr(standalone, "benchmarks_of", lambda *args: [])
+    monkeypatch.setattr(standalone, "run_all", lambda *args: add_attempt(run, "benchmark", 5000, 5600, gpus=1))
+    results.benchmark(run.path)
+    shutil.rmtree(run.path / "attempts")
+    after = results.case_study(run.path, write=True)
+    assert after.summary.total.usd == pytest.approx(before.summary.total.usd + 1)
+    assert len(json.loads((run.path / "superseded/case-study-of-4-updates.json").read_text())["updates"]) == 4
 
 
 def test_a_plot_finishes_nothing_and_a_copy_of_a_killed_run_costs_the_same(made, call, tmp_path):

@@ -210,8 +210,15 @@ def test_the_report_is_self_contained_and_names_stay_text(mixed):
     assert all(link.startswith("data:") for link in page.links)
     for words in (HOSTILE, "Late samples are <dropped>.", "site: --x", "comes from A lab", "starting is partial"):
         assert words in page.text
-    order = ["Verdict", "Quality against cost", "Paired intervals", "Spread over seeds", "Parity"]
-    assert re.findall(r"^## (.*)", markdown, re.MULTILINE)[:5] == order
+    order = [
+        "Verdict",
+        "Quality against cost",
+        "Paired intervals",
+        "Learning or spelling",
+        "Spread over seeds",
+        "Parity",
+    ]
+    assert re.findall(r"^## (.*)", markdown, re.MULTILINE)[:6] == order
     assert r'\<b\>\&"\$x\$ \| \*\_' in markdown
     report = json.loads((mixed / "report.json").read_text())
     assert [len(entry["runs"]) for entry in report["entries"]] == [1, 1, 1]

@@ -217,7 +217,16 @@ def save_as(study: CaseStudy, path: Path) -> None:
     write_bytes(path.with_suffix(".csv"), table.encode())
 
 
+def _keep_if_fuller(run: RunFolder, updates: int) -> None:
+    """Once the attempts are deleted, the stored case study is the only place that holds their updates."""
+    with contextlib.suppress(BadInput, LookupError, TypeError):
+        stored = read_json(run.case_study)
+        if (count := len(stored["updates"])) > updates:
+            write_json(run.path / "superseded" / f"case-study-of-{count}-updates.json", stored)
+
+
 def save(study: CaseStudy, run: RunFolder) -> CaseStudy:
+    _keep_if_fuller(run, len(study.updates))
     save_as(study, run.case_study)
     if config := _student_config(run):
         write_json(run.path / _STUDENT_CONFIG, config)

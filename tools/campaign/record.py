@@ -14,14 +14,6 @@ from opd.shared.stored import Record
 from opd.tools.campaign.chain import Chain
 from opd.tools.evaluation.benchmark import has_errors
 
-_COPIED = (
-    "attempts/*/attempt.json",
-    "attempts/*/outcome.json",
-    "ledger.json",
-    "hosted/checkpoints.json",
-    "hosted/resources.json",
-)
-
 
 def _target(spec: Spec, run: RunFolder, attempt: Attempt) -> int:
     """The recipe's last update when the attempt began."""
@@ -141,8 +133,7 @@ def keep(run: RunFolder, *, has_finished: bool | None = None, failure: str | Non
     record.finished_after_changes = len(run.recipe_changes()) if has_finished else None
     record.last_seen = {each.path.name: each.last_seen for each in attempts if each.outcome is None}
     read_books(run.path)  # a damaged file is refused, and never takes the place of its copy
-    for path in (path for pattern in _COPIED for path in sorted(run.path.glob(pattern))):
-        record.copies[str(path.relative_to(run.path))] = read_json(path)
+    record.take_copies(run.path)
     record.save(run.path)
 
 

@@ -13,6 +13,7 @@ from opd.shared.runtime.lock import locked
 from opd.shared.spec.fields import local_path
 from opd.shared.spec.recipe import is_folder, model_source
 from opd.shared.spec.spec import Spec
+from opd.shared.stored import note_spend
 from opd.shared.summaries import Summary
 from opd.shared.tasks.problems import Problem, Source, system_prompt
 from opd.shared.tasks.store import splits_of
@@ -138,7 +139,10 @@ def _of_run(request: Request, run: RunFolder) -> Results:
     with locked(request.out or run.path) as lock:
         _refuse_conflicts(wanted)
         if not request.slurm:
-            run_all(wanted, model_folders(run, models), spec, lock)
+            try:
+                run_all(wanted, model_folders(run, models), spec, lock)
+            finally:
+                note_spend(request.out or run.path)
     if needs_job := request.slurm and not all(each.is_done for each in wanted):
         submit(request, spec, run.path, request.out or run.path)
     return Results({each.name: read_summary(each.summary) for each in wanted}, run_folder=root, is_from_job=needs_job)
