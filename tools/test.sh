@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # test.sh [quick] [options of pytest]: installs what is needed, then runs the linters and the tests.
-# `quick` runs only the tests that start no model and no supervisor.
+# `quick` runs only the tests that are not marked slow.
 set -euo pipefail
 
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.."

@@ -26,6 +26,8 @@ from opd.tools.evaluation import standalone
 from support.commands import sets
 from support.evidence import add_attempt, add_benchmark, add_update, cluster_run, node_readings
 
+pytestmark = pytest.mark.slow
+
 PLACES = {
     "local": ("reference", "local", {"layout__gpu": "H100"}),
     "slurm": ("reference", "h100x3", {}),

@@ -242,6 +242,7 @@ def test_metadata_that_the_gym_did_not_save_is_drawn_again(rescore):
 
 
 @pytest.mark.parametrize("task", _READERS)
+@pytest.mark.slow
 def test_metadata_is_read_back_from_a_problem_that_its_seed_no_longer_draws(rescore, task):
     problems = list(create_dataset(task, size=3, seed=5))
     assert counts(rescore(gym(task, problems) | {"config": {"seed": 99}}), task) == (3, 6, 0)

@@ -85,6 +85,7 @@ def test_a_file_that_names_itself(tmp_path, parent):
 
 
 @pytest.mark.parametrize("anchored", ["TEXT", "[TEXT]", "{key: TEXT}"])
+@pytest.mark.slow
 def test_a_long_text_aliased_often_is_refused_before_it_is_copied(tmp_path, anchored):
     path = tmp_path / "site.yaml"
     path.write_text(f"name: &a {anchored.replace('TEXT', 'x' * 200_000)}\nsetup: [{'*a, ' * 1500}]\n")

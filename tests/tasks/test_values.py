@@ -94,6 +94,7 @@ def wrong_answers(right):
 
 
 @pytest.mark.parametrize("task", EVERY_TASK)
+@pytest.mark.slow
 def test_a_stored_problem_scores_as_a_fresh_one_and_no_wrong_answer_passes(task):
     dataset = create_dataset(task, seed=1, size=2)
     items = list(dataset)
