@@ -237,3 +237,11 @@ def test_the_size_of_a_chunk_changes_nothing(tmp_path_factory, lines, chunk):
 
 def test_a_missing_log_is_bad_input(call):
     call("diagnose", "nowhere.log").refused("nowhere.log")
+
+
+def test_an_empty_log_is_not_called_healthy_and_a_folders_gzipped_logs_are_read(call, tmp_path):
+    (tmp_path / "job.err").touch()
+    call("diagnose", tmp_path / "job.err").refused("is empty")
+    call("diagnose", tmp_path).refused("is empty")
+    (tmp_path / "job.out.gz").write_bytes(gzip.compress(b"torch.OutOfMemoryError: CUDA out of memory.\n"))
+    assert '"gpu_oom"' in call("diagnose", tmp_path, "--json").succeeded().out

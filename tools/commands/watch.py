@@ -45,12 +45,25 @@ def cancel(run: Runs) -> None:
     cancel_runs(run)
 
 
+def _logs_in(path: Path) -> list[Path]:
+    from opd.shared.errors import BadInput
+
+    files = [path]
+    if path.is_dir():
+        named = (each for each in sorted(path.rglob("*")) if each.is_file())
+        files = [each for each in named if each.name.removesuffix(".gz").endswith((".log", ".out", ".err"))]
+    if not files:
+        raise BadInput(f"{path} is not a run folder, and holds no .log, .out or .err file.")
+    if all(each.is_file() and not each.stat().st_size for each in files):
+        raise BadInput(f"{path} is empty, which shows neither a failure nor health. Give the job's other logs.")
+    return files
+
+
 def diagnose(
     path: Annotated[Path, typer.Argument(help="A run folder, an attempt's folder, a folder of logs, or one log.")],
     as_json: Json = False,
 ) -> None:
     """The first cause of a failure, its evidence, and what to do about it."""
-    from opd.shared.errors import BadInput
     from opd.shared.files import user_path
     from opd.shared.run_folder import RunFolder
     from opd.shared.runtime.attempts import Attempt
@@ -62,12 +75,6 @@ def diagnose(
         found = diagnose_run(RunFolder.existing(path))
     elif (path / "attempt.json").exists():
         found = diagnose_attempt(Attempt(path))
-    elif (
-        files := [each for each in sorted(path.rglob("*")) if each.suffix in (".log", ".out", ".err")]
-        if path.is_dir()
-        else [path]
-    ):
-        found = diagnose_logs(files)
     else:
-        raise BadInput(f"{path} is not a run folder, and holds no .log, .out or .err file.")
+        found = diagnose_logs(_logs_in(path))
     print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else found)
