@@ -89,7 +89,8 @@ def test_another_version_is_put_down_to_what_reported_it(tmp_path, process, subj
 
 def flags_checked(python, engine, folder, **settings):
     (folder / "config.json").write_text("{}")
-    serving, runtime = Serving("base", folder, 512, 2, 0.85, 8), Runtime(settings=settings)
+    serving = Serving("base", folder, 512, 2, 0.85, 8)
+    runtime = Runtime(settings=settings, other_flags=["no-such-flag"])  # so that it reaches the engine's own parser
     flags = engine_server(engine, "a", serving, runtime, host="127.0.0.1", port=1, gpus=None).argv[3:]
     argv = [*python, "-P", flag_check.__file__, engine, *flags]
     return subprocess.run(argv, capture_output=True, text=True, check=False)
