@@ -5,8 +5,9 @@ import functools
 import string
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from opd.shared.files import digest, read_json
@@ -14,10 +15,11 @@ from opd.shared.parity import SITE
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.statistics import problem_means
+from opd.shared.summaries import TaskSummary, by_value
 from opd.tools.analysis.formulas import known, mean
 from opd.tools.analysis.partial_reads import UNREADABLE, as_we_wrote_it
 from opd.tools.analysis.schema import CaseStudy, Meta
-from opd.tools.analysis.scores import whole_score
+from opd.tools.analysis.scores import read_tasks, whole_score
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,25 @@ class Member:
     def score(self, model: str, task: str) -> float | None:
         return whole_score(self.typed.summary.benchmarks, model, task)
 
+    def _summary_of(self, model: str) -> Path:
+        name = checkpoint_name(self.typed.meta.recipe["updates"]) if model == "final" else model
+        return self.run.benchmarks / name / "summary.json"
+
+    @functools.cached_property
+    def _tasks_in(self) -> Callable[[Path], dict[str, TaskSummary]]:
+        """Each summary is read once: one that has no scores by value has all its responses scored again."""
+        return functools.cache(functools.partial(read_tasks, data=self.run.data))
+
+    def per_problem_by_value(self, model: str, task: str) -> dict[str, float]:
+        with contextlib.suppress(*UNREADABLE):
+            return problem_means(by_value(self._tasks_in(self._summary_of(model))[task]).get("per_problem", {}))
+        return {}
+
     def per_problem(self, model: str, task: str) -> dict[str, float]:
         """Keyed by the problem set too: the same id in another set is another problem."""
-        name = checkpoint_name(self.typed.meta.recipe["updates"]) if model == "final" else model
         with contextlib.suppress(*UNREADABLE), as_we_wrote_it():
             if self.score(model, task) is not None:
-                summary = read_json(self.run.benchmarks / name / "summary.json")
+                summary = read_json(self._summary_of(model))
                 problems = summary.get("settings", {}).get("problems", {}).get(task)
                 means = problem_means(summary["tasks"][task]["per_problem"])
                 return {f"{problems}/{problem}": value for problem, value in means.items()}

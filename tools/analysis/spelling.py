@@ -1,23 +1,10 @@
 """An entry's scores by value and its misses, over its seeds."""
 
-import contextlib
 from collections import defaultdict
 from statistics import fmean
 
-from opd.shared.run_folder import checkpoint_name
-from opd.shared.statistics import problem_means
-from opd.shared.summaries import by_value, miss_counts
-from opd.tools.analysis.entries import Entry, Member
-from opd.tools.analysis.partial_reads import UNREADABLE
-from opd.tools.analysis.scores import read_tasks
-
-
-def _of_run(member: Member, model: str, task: str) -> dict[str, float]:
-    name = checkpoint_name(member.typed.meta.recipe["updates"]) if model == "final" else model
-    with contextlib.suppress(*UNREADABLE):
-        scores = read_tasks(member.run.benchmarks / name / "summary.json", member.run.data)[task]
-        return problem_means(by_value(scores).get("per_problem", {}))
-    return {}
+from opd.shared.summaries import miss_counts
+from opd.tools.analysis.entries import Entry
 
 
 def per_problem(entry: Entry, model: str, task: str) -> dict[str, float]:
@@ -25,7 +12,7 @@ def per_problem(entry: Entry, model: str, task: str) -> dict[str, float]:
     found = defaultdict(list)
     for member in entry.members:
         keys = member.per_problem(model, task)
-        valued = _of_run(member, model, task) if keys else {}
+        valued = member.per_problem_by_value(model, task) if keys else {}
         for key in keys:
             if (value := valued.get(key.partition("/")[2])) is None:
                 return {}
