@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opd.shared.adapter import Launch
+from opd.shared.engines.launch import service_fields
 from opd.shared.errors import BadInput
 from opd.shared.plan import Process
 from opd.shared.spec.layout import Slot
@@ -82,9 +83,8 @@ class Server:
 
 def server_process(spec: Spec, server: Server, arguments: Sequence[object], **fields: Any) -> Process:
     """A vLLM or SGLang engine of the framework's runtime, on its slot."""
-    slot, url = server.slot, server.url
-    fields |= {"node": slot.node, "gpus": slot.gpus, "ports": [server.port], "teaches": slot.task}
-    fields |= {"service": True, "ready_url": f"{url}/health", "metrics_url": f"{url}/metrics"}
+    slot = server.slot
+    fields |= {"node": slot.node, "gpus": slot.gpus, "teaches": slot.task} | service_fields(server.host, server.port)
     return in_runtime(spec, server.name, arguments, slot.role, **fields)
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
+from urllib.parse import urlsplit
 
 import orjson
 import requests
@@ -44,6 +45,11 @@ def direct_session() -> requests.Session:
     session = requests.Session()
     session.trust_env = False
     return session
+
+
+def server_of(route: str) -> str:
+    """The URL of the server that has this route, such as its health check."""
+    return "{0.scheme}://{0.netloc}".format(urlsplit(route))
 
 
 def sampling_fields(sampling: Sampling) -> dict[str, float]:

@@ -24,10 +24,14 @@ def torch_env(threads: int) -> dict[str, str]:
     }
 
 
-def http_server(host: str, port: int, **fields: Any) -> Process:
-    """A service with the routes that every engine has. `fields` are the rest of a `Process`."""
+def service_fields(host: str, port: int) -> dict[str, Any]:
+    """Of the `Process` of a service with the routes that every engine has."""
     url = f"http://{host}:{port}"
-    return Process(ports=[port], service=True, ready_url=f"{url}/health", metrics_url=f"{url}/metrics", **fields)
+    return {"ports": [port], "service": True, "ready_url": f"{url}/health", "metrics_url": f"{url}/metrics"}
+
+
+def http_server(host: str, port: int, **fields: Any) -> Process:
+    return Process(**service_fields(host, port), **fields)
 
 
 def builtin_server(

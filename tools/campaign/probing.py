@@ -3,11 +3,10 @@
 import sys
 import time
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from opd.shared.adapter import Launch
 from opd.shared.child import run_as_child
-from opd.shared.engines.client import EngineClient
+from opd.shared.engines.client import EngineClient, server_of
 from opd.shared.engines.probe import probe
 from opd.shared.miniature.targets import target
 from opd.shared.models.tokens import chat_prompt, load_tokenizer
@@ -44,7 +43,7 @@ def probe_teachers(run: RunFolder, base: str, targets: list[tuple[str, str]]) ->
         if recipe.teachers[task].url is None:
             while not is_ready(url):  # the supervisor ends the launch if it never is
                 time.sleep(0.2)
-            url = "{0.scheme}://{0.netloc}".format(urlsplit(url))
+            url = server_of(url)
         problem = run.data.read(task, "dev")[0]
         prompt = chat_prompt(
             tokenizer, messages(problem, system_prompt(recipe.data)), enable_thinking=recipe.sampling.thinking

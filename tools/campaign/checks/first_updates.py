@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from opd.shared.adapter import Adapter
-from opd.shared.engines.client import EngineClient
+from opd.shared.engines.client import EngineClient, server_of
 from opd.shared.engines.probe import policy_fault, policy_text
 from opd.shared.errors import OpdError, RunFailed
 from opd.shared.findings import Finding, skipping
@@ -61,7 +60,7 @@ class UpdateChecks:
         faults = []
         if servers and base and (text := policy_text(Path(base))):
             for server in servers:
-                client = EngineClient("{0.scheme}://{0.netloc}".format(urlsplit(str(server.ready_url))))
+                client = EngineClient(server_of(str(server.ready_url)))
                 try:
                     faults.append(policy_fault(client, server.name, text))
                 except OpdError as error:
