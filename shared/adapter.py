@@ -38,6 +38,8 @@ class Adapter(ABC):
     runs_on_cpu = False
     trains_lora = False
     """Whether it follows `hosted.lora_rank`. A recipe that gives a rank is refused by any other."""
+    follows: frozenset[str] = frozenset()
+    """Those of `spec.options.OPTIONS` that its plan accounts for. A spec that asks for another is refused."""
     local_ports: int = BLOCK - 1
     """How many ports in a row a launch on one machine gets, up to 1,023."""
     local_recipe: str | None = None

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from opd.shared.errors import BadInput
 from opd.shared.plan import Deviation, Plan, Process, Setting
 from opd.shared.spec.layout import Layout
+from opd.shared.spec.options import OPTIONS
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
 
@@ -42,7 +43,7 @@ HANDLED_BY_CAMPAIGN = (
 
 def _leaves(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, info in model.model_fields.items():
-        if prefix + name in HANDLED_BY_CAMPAIGN:
+        if prefix + name in (*HANDLED_BY_CAMPAIGN, *OPTIONS):
             continue
         if isinstance(info.annotation, type) and issubclass(info.annotation, BaseModel):
             yield from _leaves(info.annotation, f"{prefix}{name}.")
@@ -155,6 +156,6 @@ class Ledger:
 
 
 def _known(field: str) -> str:
-    if field not in (*FIELDS, *TOPICS, SITE, FRAMEWORK):
+    if field not in (*FIELDS, *OPTIONS, *TOPICS, SITE, FRAMEWORK):
         raise ValueError(f"{field} is no field of a recipe or a layout")
     return field

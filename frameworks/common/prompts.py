@@ -7,6 +7,7 @@ from opd.shared.adapter import Launch
 from opd.shared.distill.batches import Batches
 from opd.shared.plan import Process, python_module
 from opd.shared.run_folder import RunFolder
+from opd.shared.spec.shares import turns
 from opd.shared.tasks.problems import Problem, messages, system_prompt
 
 
@@ -19,18 +20,18 @@ class Prompt:
 def training_prompts(run: RunFolder, updates: range) -> Iterator[Prompt]:
     """The batches of `updates`, which count from 1 and may go past the recipe's last.
 
-    The tasks take turns within a batch, so that any stretch of prompts holds equal shares.
+    The tasks take turns within a batch, so that any stretch of prompts holds the recipe's shares.
     """
     recipe = run.read_spec().recipe
-    batches = Batches(
-        {task: run.data.read(task, "train") for task in recipe.teachers}, recipe.batch_prompts, recipe.seed
-    )
+    problems = {task: run.data.read(task, "train") for task in recipe.teachers}
+    batches, order = Batches(problems, recipe.batch_prompts, recipe.seed, recipe.shares), turns(recipe.shares)
     system = system_prompt(recipe.data)
     for update in updates:
         batch = batches.for_update(update)
-        for turn in range(batches.share):
-            for problem in batch[turn :: batches.share]:
-                yield Prompt(problem, messages(problem, system))
+        of_task = {task: iter([each for each in batch if each.task == task]) for task in problems}
+        for task in order:
+            problem = next(of_task[task])
+            yield Prompt(problem, messages(problem, system))
 
 
 def data_process(launch: Launch, module: str, *arguments: object) -> Process:

@@ -52,7 +52,7 @@ def train(config: TrainerConfig) -> None:
     if config.finished:
         learner.restore_optimizer(Path(config.weights))
     problems: dict[str, list[Problem]] = {task: Store(config.data).read(task, "train") for task in recipe.teachers}
-    batches = Batches(problems, recipe.batch_prompts, recipe.seed)
+    batches = Batches(problems, recipe.batch_prompts, recipe.seed, recipe.shares)
     prompts = encode_all(recipe, batches, tokenizer, config.finished)
     gc.freeze()  # replies are many small objects, and each collection would walk all of torch and transformers
     print(f"Training updates {config.finished + 1} to {recipe.updates} on {device}.")

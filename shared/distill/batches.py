@@ -8,13 +8,20 @@ from opd.shared.tasks.problems import Problem
 
 
 class Batches:
-    """Equal shares of every task, each task shuffled anew for each pass.
+    """The same shares of the tasks in every batch, equal unless given. Each task is shuffled anew for each pass.
 
     A batch depends on its update's number alone, so a resumed run needs no saved position.
     """
 
-    def __init__(self, problems: Mapping[str, Sequence[Problem]], prompts: int, seed: int) -> None:
+    def __init__(
+        self,
+        problems: Mapping[str, Sequence[Problem]],
+        prompts: int,
+        seed: int,
+        shares: Mapping[str, int] | None = None,
+    ) -> None:
         self.problems, self.share, self.seed = problems, prompts // len(problems), seed
+        self.shares = dict(shares or dict.fromkeys(problems, self.share))
         self._orders: dict[str, tuple[int, list[Problem]]] = {}
 
     def _at(self, task: str, position: int) -> Problem:
@@ -26,5 +33,8 @@ class Batches:
         return self._orders[task][1][index]
 
     def for_update(self, update: int) -> list[Problem]:
-        positions = range((update - 1) * self.share, update * self.share)
-        return [self._at(task, position) for task in self.problems for position in positions]
+        return [
+            self._at(task, position)
+            for task, share in self.shares.items()
+            for position in range((update - 1) * share, update * share)
+        ]

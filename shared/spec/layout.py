@@ -1,13 +1,14 @@
 """The layout: which GPUs of which nodes train, generate and teach."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from opd.shared.errors import BadInput
-from opd.shared.spec.fields import Count, Fraction, Gpus, KeyProblem, Strict, Tokens, sane
+from opd.shared.spec.fields import Count, Fraction, Gpus, KeyProblem, Name, Strict, Tokens, sane
 from opd.shared.spec.hosted import HostedLayout
 from opd.shared.spec.recipe import Recipe
 
@@ -41,6 +42,13 @@ class Engine(Strict):
     @property
     def gpus(self) -> int:
         return self.tensor_parallel * self.replicas
+
+
+class OwnEngine(Strict):
+    """Where one teacher differs from `teacher`."""
+
+    tensor_parallel: Gpus | None = None
+    memory_fraction: Fraction | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,15 @@ class Layout(Strict):
     trainer: Trainer = Trainer()
     policy: Engine = Engine()
     teacher: Engine = Engine(memory_fraction=0.5)
+    teachers: dict[Name, OwnEngine] = Field(default_factory=dict)
+    """By task."""
+    colocate: bool = False
+    """The trainer and the policy pool their GPUs on each node, and take turns on all of them."""
+    colocate_teachers: bool | None = None
+    """Whether the teachers join that pool. When not given, they do where the framework allows it."""
+    speculative_tokens: Annotated[int, Field(ge=0, le=8)] = 0
+    """How many tokens the student's MTP head drafts at each step of decoding."""
+    save_optimizer: bool = True
     in_flight: Annotated[Count, sane(10**6)] = 256
     hosted: HostedLayout | None = None
     """Set for the layouts of a hosted service, which have no nodes."""
@@ -98,7 +115,9 @@ class Layout(Strict):
             used = node.trainer_gpus + node.teachers * self.teacher.gpus + node.policy_engines * self.policy.gpus
             if used > self.gpus_per_node:
                 raise KeyProblem("nodes", f"node {number} needs {used} GPUs, but gpus_per_node is {self.gpus_per_node}")
-        for field in ("trainer_gpus", "policy_engines"):
+        if self.colocate_teachers and not self.colocate:
+            raise KeyProblem("colocate_teachers", "teachers can take turns only with `colocate: true`")
+        for field in ("trainer_gpus",) if self.colocate else ("trainer_gpus", "policy_engines"):
             if not any(getattr(node, field) for node in self.nodes):
                 raise KeyProblem("nodes", f"no node has {field}")
         return self
@@ -120,8 +139,18 @@ class Layout(Strict):
 
     @property
     def trainer_gpus(self) -> int:
-        """Those that the trainer has to itself."""
-        return sum(node.trainer_gpus for node in self.nodes)
+        """Those that it trains on. With `colocate`, that is the whole pool."""
+        return sum(map(self.trainer_gpus_on, self.nodes))
+
+    def trainer_gpus_on(self, node: Node) -> int:
+        if not self.colocate:
+            return node.trainer_gpus
+        teaching = node.teachers * self.teacher.gpus if self.colocate_teachers else 0
+        return node.trainer_gpus + node.policy_engines * self.policy.gpus + teaching
+
+    def teacher_engine(self, task: str) -> Engine:
+        own = self.teachers.get(task, OwnEngine())
+        return self.teacher.model_copy(update=own.model_dump(exclude_none=True))
 
     @property
     def total_gpus(self) -> int:
@@ -148,12 +177,33 @@ class Layout(Strict):
             )
         slots, tasks = [], itertools.cycle(served)
         for number, node in enumerate(self.nodes):
-            wanted: list[tuple[Role, int, str | None]] = []
-            if node.trainer_gpus:
-                wanted.append(("trainer", node.trainer_gpus, None))
-            for task in itertools.islice(tasks, node.teachers):
-                wanted += [("teacher", self.teacher.tensor_parallel, task)] * self.teacher.replicas
-            wanted += [("policy", self.policy.tensor_parallel, None)] * (node.policy_engines * self.policy.replicas)
-            free = itertools.count()
-            slots += [Slot(role, number, tuple(itertools.islice(free, size)), task) for role, size, task in wanted]
+            slots += self._slots_on(number, list(itertools.islice(tasks, node.teachers)))
         return slots
+
+    def _slots_on(self, number: int, tasks: list[str]) -> list[Slot]:
+        node, split = self.nodes[number], self.policy.tensor_parallel
+        pool = self.trainer_gpus_on(node)
+        slots = [Slot("trainer", number, tuple(range(pool)))] if pool else []
+        free = itertools.count(0 if self.colocate_teachers else pool)
+        for task in tasks:
+            size = self.teacher_engine(task).tensor_parallel
+            slots += [Slot("teacher", number, _take(free, size), task) for _ in range(self.teacher.replicas)]
+        engines = node.policy_engines * self.policy.replicas
+        if self.colocate:
+            if pool % split:
+                raise BadInput(
+                    f"{self.name}: node {number} pools {pool} GPUs. Use a policy.tensor_parallel that divides that."
+                )
+            free, engines = itertools.count(), pool // split
+        slots += [Slot("policy", number, _take(free, split)) for _ in range(engines)]
+        needed = max((gpu + 1 for slot in slots for gpu in slot.gpus), default=0)
+        if needed > self.gpus_per_node:
+            raise BadInput(
+                f"{self.name}: with each teacher's own tensor_parallel, node {number} needs {needed} GPUs, "
+                f"but gpus_per_node is {self.gpus_per_node}. Give the node fewer policy engines."
+            )
+        return slots
+
+
+def _take(free: Iterator[int], count: int) -> tuple[int, ...]:
+    return tuple(itertools.islice(free, count))

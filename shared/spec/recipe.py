@@ -13,6 +13,7 @@ from opd.shared.spec.fields import (
     Fraction,
     FreeForm,
     KeyProblem,
+    LocalPath,
     Name,
     Positive,
     Rate,
@@ -23,6 +24,7 @@ from opd.shared.spec.fields import (
     sane,
 )
 from opd.shared.spec.hosted import HostedRecipe
+from opd.shared.spec.shares import shares_of
 from opd.shared.spec.yaml_text import Text
 
 MINIATURE = "miniature:"
@@ -84,6 +86,17 @@ class Teacher(Strict):
 
 
 class Task(Strict):
+    file: LocalPath | None = None
+    """The user's own prompts. With neither this nor `dataset`, the task is one of reasoning_gym's."""
+    dataset: str | None = None
+    eval_file: LocalPath | None = None
+    prompt_field: str | None = None
+    answer_field: str | None = None
+    verifier: str | None = None
+    """`exact`, `number`, `math`, `none`, or `FILE.py:function`."""
+    answer_format: Literal["tags", "boxed", "whole"] | None = None
+    weight: Annotated[Positive, sane(10**6)] | None = None
+    """Its share of each batch, against the other tasks' weights. 1 when not given."""
     generator: str | None = None
     """The reasoning_gym task, when it differs from this task's name."""
     options: FreeForm = Field(default_factory=dict)
@@ -162,6 +175,13 @@ class Benchmark(Strict):
     samples: Annotated[int, Field(ge=1, le=1024)] = 8
 
 
+class Lora(Strict):
+    """On every linear layer of the language model but the output head."""
+
+    rank: Annotated[int, Field(ge=1, le=1024)]
+    alpha: Annotated[Positive, sane(10**5)] = 32.0
+
+
 class Recipe(Strict):
     name: str
     seed: Whole = 0
@@ -174,6 +194,7 @@ class Recipe(Strict):
     max_policy_lag: Annotated[Whole, sane(1000)] = 1
     checkpoint_every: Annotated[Count, sane(10**8)] = 10
     optimizer: Optimizer = Optimizer()
+    lora: Lora | None = None
     sampling: Sampling = Sampling()
     benchmark: Benchmark = Benchmark()
     check_teachers: bool = True
@@ -200,7 +221,11 @@ class Recipe(Strict):
                 if hint.startswith("Did"):
                     mend += f" {hint}"
                 raise KeyProblem(("tasks", name), f"this task has no teacher. {mend}")
-        if self.batch_prompts % len(trained):
+        if self.is_weighted:
+            for name in (name for name, share in self.shares.items() if not share):
+                cause = f"it gives this task none of a batch's {self.batch_prompts} prompts"
+                raise KeyProblem(("tasks", name, "weight"), f"{cause}. Raise it, or batch_prompts")
+        elif self.batch_prompts % len(trained):
             lower = max(len(trained), self.batch_prompts - self.batch_prompts % len(trained))
             raise KeyProblem(
                 "batch_prompts",
@@ -221,6 +246,23 @@ class Recipe(Strict):
     def teachers(self) -> dict[str, Teacher]:
         """The teacher of each trained task."""
         return {name: task.teacher for name, task in self.tasks.items() if task.train and task.teacher}
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: task.weight or 1.0 for name, task in self.tasks.items() if task.train}
+
+    @property
+    def is_weighted(self) -> bool:
+        return len(set(self.weights.values())) > 1
+
+    @property
+    def shares(self) -> dict[str, int]:
+        """How many prompts of each trained task every batch holds."""
+        return shares_of(self.batch_prompts, self.weights)
+
+    def is_scored(self, task: str) -> bool:
+        """Whether its responses are right or wrong. If not, its quality is the reverse KL to its teacher."""
+        return self.tasks[task].verifier != "none"
 
     @property
     def models(self) -> dict[str, tuple[str, str | None]]:

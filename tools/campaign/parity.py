@@ -10,6 +10,7 @@ from opd.shared.parity import FIELDS, FRAMEWORK, SITE, TOPICS, standing
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.attempts import write_plan
+from opd.shared.spec.options import OPTIONS, asked
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign.preview import preview
 from opd.tools.report.terminal import console, say, table
@@ -24,6 +25,8 @@ def _wanted(spec: Spec, field: str) -> str:
         return _FIXED[field]
     if field == "tasks":
         return ", ".join(spec.recipe.teachers)
+    if field == "tasks.weight":
+        return ", ".join(f"{task} {share}" for task, share in spec.recipe.shares.items())
     if field == "layout.nodes":
         return f"{len(spec.layout.nodes)} x {spec.layout.gpus_per_node} {spec.layout.gpu}"
     return str(functools.reduce(getattr, field.split("."), spec if field.startswith("layout.") else spec.recipe))
@@ -39,7 +42,7 @@ def _cell(plan: Plan, field: str, notes: list[str], framework: str) -> str:
 
 def _row(field: str, specs: Sequence[Spec], plans: dict[str, Plan], notes: list[str]) -> list[str]:
     cells = [_cell(plan, field, notes, name) for name, plan in plans.items()]
-    if field not in (*FIELDS, *_FIXED):
+    if field not in (*FIELDS, *OPTIONS, *_FIXED):
         return [field, "-", *cells]
     wanted = [_wanted(spec, field) for spec in specs if spec.framework in plans]
     if len(set(wanted)) == 1:
@@ -51,7 +54,8 @@ def _row(field: str, specs: Sequence[Spec], plans: dict[str, Plan], notes: list[
 def _show_table(specs: Sequence[Spec], plans: dict[str, Plan]) -> None:
     notes: list[str] = []
     declared = [each.field for plan in plans.values() for each in plan.deviations]
-    rows = [_row(field, specs, plans, notes) for field in dict.fromkeys([*FIELDS, *TOPICS, *declared])]
+    options = [field for spec in specs if spec.framework in plans for field in asked(spec)]
+    rows = [_row(field, specs, plans, notes) for field in dict.fromkeys([*FIELDS, *options, *TOPICS, *declared])]
     raw = {name: {s.key: s.value for s in plan.settings if s.field == SITE} for name, plan in plans.items()}
     for key in dict.fromkeys(key for settings in raw.values() for key in settings):
         rows.append([f"site: {key}", "-", *(str(settings.get(key, "-")) for settings in raw.values())])

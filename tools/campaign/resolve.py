@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opd.frameworks.registry import CLUSTER_FRAMEWORKS, adapter_for, canonical_name
+from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial, user_path
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import LOCK_FILE
 from opd.shared.spec.loader import CONFIG, builtin_layouts, default_site, layout_frameworks, load_layout, load_spec
+from opd.shared.spec.options import OPTIONS, asked
 from opd.shared.spec.spec import Spec, differences
 from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import sources
@@ -31,6 +33,19 @@ def _local_recipe(frameworks: Sequence[str], layout: str, settings: Sequence[str
     return None
 
 
+def with_options(spec: Spec, adapter: Adapter) -> Spec:
+    """Teachers take turns where the framework allows it, and an option that it cannot follow is refused."""
+    if spec.layout.colocate and spec.layout.colocate_teachers is None:
+        joined = {"colocate_teachers": "layout.colocate_teachers" in adapter.follows}
+        spec = spec.model_copy(update={"layout": spec.layout.model_copy(update=joined)})
+    for field in asked(spec):
+        if field not in adapter.follows:
+            able = [name for name in CLUSTER_FRAMEWORKS if field in adapter_for(name).follows]
+            others = f", or use {' or '.join(able)}" if able else ""
+            raise BadInput(f"{field}: {spec.framework} cannot {OPTIONS[field].what}.\n{OPTIONS[field].mend}{others}.")
+    return spec
+
+
 def resolve(
     framework: str, layout: str, recipe: str | None, site: str | None, settings: Sequence[str], needs_site: bool
 ) -> Spec:
@@ -50,7 +65,7 @@ def resolve(
             f"train all the weights, at the LoRA's rate of {spec.recipe.optimizer.lr:g}.\n"
             "Use tinker or fireworks, or a recipe such as mopd. If you mean that, add --set hosted=null."
         )
-    spec = adapter.with_defaults(spec)
+    spec = adapter.with_defaults(with_options(spec, adapter))
     for name in layout_frameworks(layout, settings):
         try:
             load_layout(layout, settings, canonical_name(name))

@@ -52,7 +52,8 @@ class Stages:
     @cached_property
     def _batches(self) -> Batches:
         recipe, data = self.campaign.spec.recipe, self.campaign.run.data
-        return Batches({task: data.read(task, "train") for task in recipe.teachers}, recipe.batch_prompts, recipe.seed)
+        problems = {task: data.read(task, "train") for task in recipe.teachers}
+        return Batches(problems, recipe.batch_prompts, recipe.seed, recipe.shares)
 
     @cached_property
     def _judged_on(self) -> dict[str, list[Problem]]:
@@ -93,7 +94,7 @@ class Stages:
         for problems in self._judged_on.values() if recipe.benchmark.enabled else ():
             for problem in problems:
                 prompts.of(problem)
-        passes = max(map(len, self._batches.problems.values())) // self._batches.share + 1
+        passes = max(len(self._batches.problems[task]) // share for task, share in self._batches.shares.items()) + 1
         for update in range(1, min(recipe.updates, passes) + 1):
             for problem in self._batches.for_update(update):
                 prompts.of(problem)
