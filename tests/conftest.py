@@ -11,6 +11,7 @@ from hypothesis import settings
 from opd.tools import cli
 from support.cluster import started_cluster
 from support.commands import Result, opd
+from support.hub import filled_cache, use_hub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -31,7 +32,7 @@ def shared_tmp(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment(shared_tmp):
+def _own_environment(shared_tmp, tmp_path_factory):
     """The developer's site and miniatures stay out of the tests. Downloaded models are shared.
 
     OPD_TEST_CACHE names a folder in which the tests' own miniature is kept from one test run to the next.
@@ -42,7 +43,14 @@ def _own_environment(shared_tmp):
         patch.setenv("XDG_CACHE_HOME", os.environ.get("OPD_TEST_CACHE") or str(shared_tmp / "cache"))
         patch.setenv("OPD_SITE", "local")
         patch.setenv("OMP_NUM_THREADS", "1")
+        use_hub(patch, filled_cache(tmp_path_factory.mktemp("hub")), is_offline=True)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _real_hub_if_marked(request):
+    if request.node.get_closest_marker("hub"):
+        use_hub(request.getfixturevalue("monkeypatch"), Path(os.environ["HF_HOME"]) / "hub", is_offline=False)
 
 
 @pytest.fixture

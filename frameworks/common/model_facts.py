@@ -1,32 +1,12 @@
 """What a plan takes from a model's `config.json`: its experts, and the memory in which a teacher scores."""
 
-import contextlib
-from pathlib import Path
-
 from opd.shared.adapter import Launch
-from opd.shared.files import read_json
+from opd.shared.model_configs import SHIPPED, model_config
 from opd.shared.models.shape import Config, language_model
 from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.spec.recipe import MINIATURE
 
-_QWEN_35B_A3B = {
-    "model_type": "qwen3_5_moe",
-    "num_hidden_layers": 40,
-    "hidden_size": 2048,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 2,
-    "head_dim": 256,
-    "vocab_size": 248_320,
-    "rms_norm_eps": 1e-6,
-    "rope_theta": 10_000_000,
-    "partial_rotary_factor": 0.25,
-    "num_experts": 256,
-    "num_experts_per_tok": 8,
-    "moe_intermediate_size": 512,
-    "shared_expert_intermediate_size": 512,
-    "mtp_num_hidden_layers": 1,
-}
-KNOWN = {"Qwen/Qwen3.5-35B-A3B": _QWEN_35B_A3B, "Qwen/Qwen3.6-35B-A3B": _QWEN_35B_A3B}
+KNOWN = {name: {**language_model(whole), "model_type": whole["model_type"]} for name, whole in SHIPPED.items()}
 """For a plan that is made before the model is downloaded."""
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _PROVEN_FRACTION = 0.8  # a published teacher ran out of memory at 0.9
@@ -35,19 +15,11 @@ _BYTES_A_LOGIT = 6  # in bf16, and its log-probability in fp32
 
 def _config(ledger: Ledger, launch: Launch, name: str) -> Config | None:
     """From the model's folder, or else without a download."""
-    from huggingface_hub import try_to_load_from_cache
-
     source, revision = ledger.spec.recipe.models[name]
-    path = Path(launch.models[name]) / "config.json"
-    if not path.is_file():
-        if source in KNOWN:
-            return KNOWN[source]
-        if source.startswith(MINIATURE):
-            return {}
-        with contextlib.suppress(ValueError):  # it is no name on the hub
-            path = Path(str(try_to_load_from_cache(source, "config.json", revision=revision)))
-    whole = read_json(path) if path.is_absolute() and path.is_file() else None
-    return {**whole, **language_model(whole)} if isinstance(whole, dict) else None
+    whole = model_config(source, revision, launch.models[name])
+    if whole is None:
+        return {} if source.startswith(MINIATURE) else None
+    return {**whole, **language_model(whole)}
 
 
 def experts_of(ledger: Ledger, launch: Launch, name: str = "base") -> int | None:

@@ -15,7 +15,7 @@ Frameworks = Annotated[
     ),
 ]
 Layout = Annotated[
-    str, typer.Argument(help="local, b200x2, h100x3, h100x2, b200x3, b200x4, h100x4, serverless, dedicated, or a file.")
+    str, typer.Argument(help="local, h100x1 to h100x4, b200x1 to b200x4, serverless, dedicated, or a file.")
 ]
 Out = Annotated[Path | None, typer.Option(metavar="RUN", help="Default: runs/FRAMEWORK-LAYOUT-RECIPE.")]
 Smoke = Annotated[bool, typer.Option("--smoke", help="Two short updates through every stage, with a resume.")]
