@@ -49,6 +49,7 @@ class SlimeFamily(Adapter):
     pin: ClassVar[str]
     export_marker: ClassVar[str]
     """The file that the framework writes last into Hugging Face weights."""
+    follows = frozenset({"tasks.weight"})
     own_flags: ClassVar[Flags] = {}
     own_needs: ClassVar[tuple[str, ...]] = ()
     megatron_pin: ClassVar[str] = ""
@@ -138,6 +139,7 @@ class SlimeFamily(Adapter):
             "framework": self.name,
             "attempt": str(launch.folder),
             "teachers": urls,
+            "shares": recipe.shares,
             "prompts": batches * recipe.batch_prompts,
             "in_flight": spec.layout.in_flight,
             "max_lag": recipe.max_policy_lag,

@@ -106,6 +106,8 @@ def map_batches(ledger: Ledger) -> None:
     ledger.set("checkpoint_every", "--save-interval", recipe.checkpoint_every)
     ledger.set("tasks", "--rollout-function-path", hook("slime_family", "rollout.next_batch"))
     ledger.set("tasks", "--custom-rm-path", hook("slime_family", "rollout.teacher_scores"))
+    if recipe.is_weighted:
+        ledger.expect("tasks.weight", "opd_bench.shares", recipe.shares)
     ledger.expect("max_policy_lag", "opd_bench.max_lag", recipe.max_policy_lag)
     ledger.set("max_policy_lag", "--update-weights-interval", 1)
     ledger.expect("layout.in_flight", "opd_bench.in_flight", in_flight)

@@ -1,28 +1,14 @@
-"""The buffer between generation and training: equal shares of each task, a bound on lag and a cap on work in flight.
-
-Batches count from 0, so batch `n` trains weights that have had `n` updates. A version is such a count too, and the lag
-of a response in batch `n` is `n` minus the version that began it.
-"""
+"""The buffer between generation and training, which follows the rule in `schedule`."""
 
 from __future__ import annotations
 
 import asyncio
 import heapq
-import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-
-@dataclass(frozen=True)
-class Limits:
-    tasks: Sequence[str]
-    share: int
-    """Prompts of each task in a batch."""
-    in_flight: int
-    """Prompts being answered at once."""
-    max_lag: int
-    batches: int
+from .schedule import Limits, is_stale, is_whole, next_task
 
 
 @dataclass(eq=False)
@@ -52,6 +38,10 @@ class Progress(TypedDict):
     owed: list[int]
 
 
+def _counts(jobs: Mapping[str, Sized]) -> dict[str, int]:
+    return {task: len(each) for task, each in jobs.items()}
+
+
 class Buffer:
     """Belongs to one event loop. A prompt whose job is dropped is the next of its task to be tried."""
 
@@ -59,11 +49,11 @@ class Buffer:
         self, limits: Limits, generate: Callable[[Job], Awaitable[Any]], progress: dict[str, Progress] | None = None
     ) -> None:
         self._limits, self._generate = limits, generate
-        saved = {task: (progress or {}).get(task, Progress(next=0, owed=[])) for task in limits.tasks}
+        saved = {task: (progress or {}).get(task, Progress(next=0, owed=[])) for task in limits.shares}
         self._unused: dict[str, int] = {task: each["next"] for task, each in saved.items()}
         self._again: dict[str, list[int]] = {task: sorted(each["owed"]) for task, each in saved.items()}
-        self._running: dict[str, dict[Job, asyncio.Task[None]]] = {task: {} for task in limits.tasks}
-        self._ready: dict[str, list[Job]] = {task: [] for task in limits.tasks}
+        self._running: dict[str, dict[Job, asyncio.Task[None]]] = {task: {} for task in limits.shares}
+        self._ready: dict[str, list[Job]] = {task: [] for task in limits.shares}
         self._batch = self._version = 0
         self._open = False
         self._failure: Exception | None = None
@@ -77,7 +67,7 @@ class Buffer:
         self._batch, self._version, self._open = batch, version, True
         try:
             self._submit()
-            while not self._failure and any(len(ready) < limits.share for ready in self._ready.values()):
+            while not self._failure and not is_whole(limits, _counts(self._ready)):
                 self._changed.clear()
                 await self._changed.wait()
             if self._failure:
@@ -86,12 +76,12 @@ class Buffer:
             await self.stop()
             raise
         jobs = []
-        for ready in self._ready.values():
+        for task, ready in self._ready.items():
             ready.sort(key=lambda job: job.version)  # the oldest expire first
-            jobs += ready[: limits.share]
-            del ready[: limits.share]
+            jobs += ready[: limits.shares[task]]
+            del ready[: limits.shares[task]]
         self._batch += 1
-        stale, cancelled = await self._drop(lambda job: self._batches_open_to(job.version) < 1)
+        stale, cancelled = await self._drop(lambda job: is_stale(limits, self._batch, job.version))
         self._open = True
         self._submit()
         return Batch(jobs, stale, cancelled)
@@ -105,22 +95,10 @@ class Buffer:
         owed = {task: [job.position for job in (*self._running[task], *self._ready[task])] for task in self._ready}
         return {task: {"next": self._unused[task], "owed": sorted(self._again[task] + owed[task])} for task in owed}
 
-    def _batches_open_to(self, version: int) -> int:
-        return min(version + self._limits.max_lag + 1, self._limits.batches) - self._batch
-
-    def _pending(self, task: str) -> int:
-        return len(self._running[task]) + len(self._ready[task])
-
     def _submit(self) -> None:
-        """Finished jobs hold their places: a replacement could only ever displace a longer response."""
-        limits, batches = self._limits, self._batches_open_to(self._version)
-        if not self._open or self._failure or batches < 1:
+        if not self._open or self._failure:
             return
-        wanted = max(batches * limits.share, math.ceil(limits.in_flight / len(limits.tasks)))
-        while sum(map(len, self._running.values())) < limits.in_flight:
-            task = min(limits.tasks, key=self._pending)
-            if self._pending(task) >= wanted:
-                return
+        while task := next_task(self._limits, self._batch, self._version, _counts(self._running), _counts(self._ready)):
             job = Job(task, self._next_position(task), self._version)
             self._running[task][job] = asyncio.create_task(self._work(job))
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from ...common.hooks.samples import record_samples, reverse_kl
-from .buffer import Buffer, Job, Limits
+from .buffer import Buffer, Job
 from .engines import log_engines, syncs_seen
+from .schedule import Limits, version_during
 from .teachers import Teachers
 
 STALE, CANCELLED = "rollout/buffer/stale_samples", "rollout/buffer/cancelled_samples"
@@ -50,15 +51,14 @@ class _Rollouts:
         self.prompts = {task: [each for each in prompts if each.metadata["task"] == task] for task in tasks}
         self.state = framework.state(args)
         self.teachers = Teachers(self.settings["teachers"], self.settings["in_flight"])
-        limits = Limits(
-            tasks,
-            share=args.rollout_batch_size // len(tasks),
+        self.limits = Limits(
+            self.settings["shares"],
             in_flight=self.settings["in_flight"] // args.n_samples_per_prompt,
             max_lag=self.settings["max_lag"],
             batches=args.num_rollout,
         )
         progress = json.loads(self._progress_path(first).read_text())["tasks"] if first else None
-        self.buffer = Buffer(limits, self._generate, progress)
+        self.buffer = Buffer(self.limits, self._generate, progress)
         self._groups = 0
         log_engines(f"http://{args.sglang_router_ip}:{args.sglang_router_port}")
 
@@ -82,9 +82,7 @@ class _Rollouts:
         return group
 
     async def batch(self, number: int) -> Any:
-        # train_async.py collects a batch before it publishes the update of the batch before. So the engines are one
-        # behind the weights that will train on it, which is why Miles's own --max-weight-staleness is one short.
-        version = max(self.first, number - 1) if self.settings["max_lag"] else number
+        version = version_during(self.limits, number, self.first)
         batch, update = await self.buffer.take(number, version), number + 1
         if update % self.args.save_interval == 0 or update == self.args.num_rollout:
             path = self._progress_path(update)

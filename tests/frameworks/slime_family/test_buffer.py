@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opd.frameworks.slime_family.hooks.buffer import Buffer, Limits
+from opd.frameworks.slime_family.hooks.buffer import Buffer
+from opd.frameworks.slime_family.hooks.schedule import Limits, in_turns
 
 limits = st.builds(
     Limits,
-    tasks=st.sampled_from(["a", "ab", "abc"]),
-    share=st.integers(1, 4),
+    shares=st.dictionaries(st.sampled_from("abc"), st.integers(1, 5), min_size=1),
     in_flight=st.integers(1, 20),
     max_lag=st.integers(0, 3),
     batches=st.integers(1, 6),
@@ -86,10 +86,10 @@ def trained(batches, task):
 
 
 @given(limits, seeds)
-def test_every_batch_comes_with_equal_shares_within_the_lag_and_the_cap(limits, seed):
+def test_every_batch_comes_with_its_shares_within_the_lag_and_the_cap(limits, seed):
     batches, engines, _ = run(limits, seed)
     for number, batch in enumerate(batches):
-        assert Counter(job.task for job in batch.jobs) == dict.fromkeys(limits.tasks, limits.share)
+        assert Counter(job.task for job in batch.jobs) == limits.shares
         for job in batch.jobs:
             assert number - limits.max_lag <= job.version <= job.result <= number
             assert job.version == job.result or limits.max_lag > 1
@@ -100,9 +100,9 @@ def test_every_batch_comes_with_equal_shares_within_the_lag_and_the_cap(limits, 
 @given(limits, seeds)
 def test_no_prompt_is_lost_or_trained_twice_and_every_drop_is_counted(limits, seed):
     batches, engines, progress = run(limits, seed)
-    for task in limits.tasks:
+    for task in limits.shares:
         assert sorted(trained(batches, task) + progress[task]["owed"]) == list(range(progress[task]["next"]))
-        assert len(progress[task]["owed"]) <= limits.in_flight + limits.max_lag * limits.share
+        assert len(progress[task]["owed"]) <= limits.in_flight + limits.max_lag * limits.shares[task]
     assert len(engines.begun) == sum(len(batch.jobs) + batch.stale + batch.cancelled for batch in batches)
 
 
@@ -120,42 +120,58 @@ def test_a_resumed_buffer_goes_on_with_the_prompts_that_were_left(limits, seed, 
         return before + await train(buffer, engines, limits, first), buffer.progress()
 
     batches, progress = asyncio.run(both())
-    for task in limits.tasks:
+    assert all(Counter(job.task for job in batch.jobs) == limits.shares for batch in batches)
+    for task in limits.shares:
         assert sorted(trained(batches, task) + progress[task]["owed"]) == list(range(progress[task]["next"]))
 
 
 @given(limits, seeds, st.data())
 def test_a_failed_job_ends_the_run_with_nothing_left_generating(limits, seed, data):
     async def failing():
-        engines = Engines(seed, fail_at=data.draw(st.integers(1, limits.share * limits.batches)))
+        engines = Engines(seed, fail_at=data.draw(st.integers(1, sum(limits.shares.values()) * limits.batches)))
         with pytest.raises(ConnectionError):
             await train(Buffer(limits, engines.generate), engines, limits)
         begun = len(engines.begun)
         await turns(100)
         assert (engines.busy, len(engines.begun)) == (0, begun)
 
-    limits = dataclasses.replace(limits, in_flight=min(limits.in_flight, limits.share))  # so that no job is spare
+    no_spares = min(limits.in_flight, *limits.shares.values())
+    limits = dataclasses.replace(limits, in_flight=no_spares)
     asyncio.run(failing())
 
 
-@given(st.integers(1, 4), st.integers(0, 1), seeds)
-def test_nothing_is_dropped_when_no_more_than_a_batch_is_in_flight(share, lag, seed):
-    batches, engines, _ = run(Limits("ab", share, 2 * share, lag, 5), seed)
-    assert len(engines.begun) == 5 * 2 * share
+@given(limits, seeds)
+def test_engines_that_take_turns_are_idle_whenever_the_trainer_has_a_batch(limits, seed):
+    async def whole():
+        engines = Engines(seed)
+        buffer = Buffer(in_turns(limits), engines.generate)
+        for number in range(limits.batches):
+            batch = await soon(buffer.take(number, number))
+            await turns(5)
+            assert (engines.busy, len(engines.begun)) == (0, (number + 1) * len(batch.jobs))
+            assert Counter(job.task for job in batch.jobs) == limits.shares
+
+    asyncio.run(whole())
+
+
+@given(st.integers(1, 4), st.integers(1, 4), st.integers(0, 1), seeds)
+def test_nothing_is_dropped_when_no_more_than_a_batch_is_in_flight(a, b, lag, seed):
+    batches, engines, _ = run(Limits({"a": a, "b": b}, a + b, lag, 5), seed)
+    assert len(engines.begun) == 5 * (a + b)
     assert not any(batch.stale or batch.cancelled for batch in batches)
 
 
 def test_the_recipe_on_h100x3_keeps_160_in_flight_and_drops_the_32_that_a_batch_has_no_room_for():
-    batches, engines, _ = run(Limits("ab", 64, 160, 1, 4), seed=1)
+    batches, engines, _ = run(Limits({"a": 64, "b": 64}, 160, 1, 4), seed=1)
     assert engines.peak == 160
     assert [batch.stale + batch.cancelled for batch in batches] == [0, 32, 32, 32]
 
 
 def test_surplus_is_kept_while_the_lag_allows_it():
-    batches, _, _ = run(Limits("ab", 4, 12, 3, 6), seed=2)
+    batches, _, _ = run(Limits({"a": 4, "b": 4}, 12, 3, 6), seed=2)
     assert {number - job.version for number, batch in enumerate(batches) for job in batch.jobs} >= {2}
 
 
 def test_weights_too_old_for_the_batch_are_refused_rather_than_awaited():
     with pytest.raises(ValueError, match="policy lag"):
-        asyncio.run(Buffer(Limits("a", 1, 1, 1, 5), Engines(0).generate).take(3, 1))
+        asyncio.run(Buffer(Limits({"a": 1}, 1, 1, 5), Engines(0).generate).take(3, 1))
