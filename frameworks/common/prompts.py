@@ -23,7 +23,7 @@ def training_prompts(run: RunFolder, updates: range) -> Iterator[Prompt]:
     The tasks take turns within a batch, so that any stretch of prompts holds the recipe's shares.
     """
     recipe = run.read_spec().recipe
-    problems = {task: run.data.read(task, "train") for task in recipe.teachers}
+    problems = {task: run.data.open(task, "train") for task in recipe.teachers}
     batches, order = Batches(problems, recipe.batch_prompts, recipe.seed, recipe.shares), turns(recipe.shares)
     system = system_prompt(recipe.data)
     for update in updates:

@@ -1,6 +1,7 @@
 """Which problems each update trains on."""
 
 import random
+from array import array
 from collections.abc import Mapping, Sequence
 
 from opd.shared.files import stable_seed
@@ -22,15 +23,15 @@ class Batches:
     ) -> None:
         self.problems, self.share, self.seed = problems, prompts // len(problems), seed
         self.shares = dict(shares or dict.fromkeys(problems, self.share))
-        self._orders: dict[str, tuple[int, list[Problem]]] = {}
+        self._orders: dict[str, tuple[int, Sequence[int]]] = {}
 
     def _at(self, task: str, position: int) -> Problem:
         epoch, index = divmod(position, len(self.problems[task]))
         if task not in self._orders or self._orders[task][0] != epoch:
-            order = list(self.problems[task])
+            order = array("I", range(len(self.problems[task])))
             random.Random(stable_seed(self.seed, task, epoch)).shuffle(order)
             self._orders[task] = (epoch, order)
-        return self._orders[task][1][index]
+        return self.problems[task][self._orders[task][1][index]]
 
     def for_update(self, update: int) -> list[Problem]:
         return [

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from opd.shared.errors import nearest
+from opd.shared.errors import nearest, same_name
 from opd.shared.spec.fields import (
     Count,
     Fraction,
@@ -85,16 +85,50 @@ class Teacher(Strict):
         return self
 
 
+def _verifier(value: Any) -> Any:
+    """The file of a function becomes an absolute path."""
+    if not isinstance(value, str):
+        return value
+    file, _, function = value.strip().rpartition(":")
+    if file.endswith(".py") and function.isidentifier():
+        return f"{local_path(value.part(file) if isinstance(value, Text) else file)}:{function}"
+    if not re.fullmatch(r"[\w-]+", value.strip()) or same_name(value, ["reasoning_gym"]):
+        raise ValueError("write exact, number, math, none, or FILE.py:FUNCTION")
+    return value.strip().lower()
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+_ORIGINS = ("file", "dataset", "source")
+_OF_DATASETS = ("subset", "split", "eval_split", "revision")
+_OF_VERIFIERS = ("answer_field", "answer_format", "decimal")
+_OF_OWN = ("eval_file", "prompt_field", "verifier", "bad_rows", "max_characters", *_OF_VERIFIERS)
+_OF_GENERATORS = ("generator", "answer_pattern", "draws")
+
+
 class Task(Strict):
     file: LocalPath | None = None
-    """The user's own prompts. With neither this nor `dataset`, the task is one of reasoning_gym's."""
+    """The user's own prompts. Without this, `dataset` or `source`, the task is one of reasoning_gym's."""
     dataset: str | None = None
+    subset: str | None = None
+    split: str | None = None
+    eval_split: str | None = None
+    revision: str | None = None
+    source: str | None = None
+    """A task source of another package's, which may read `options`."""
     eval_file: LocalPath | None = None
     prompt_field: str | None = None
     answer_field: str | None = None
-    verifier: str | None = None
+    verifier: Annotated[str | None, BeforeValidator(_verifier)] = None
     """`exact`, `number`, `math`, `none`, or `FILE.py:function`."""
-    answer_format: Literal["tags", "boxed", "whole"] | None = None
+    answer_format: Annotated[Literal["tags", "boxed", "whole"] | None, BeforeValidator(_lower)] = None
+    decimal: Annotated[Literal["point", "comma"] | None, BeforeValidator(_lower)] = None
+    """The decimal mark of the answers, where `1,234` or `3,5` leaves it in doubt."""
+    bad_rows: Annotated[Literal["refuse", "skip"] | None, BeforeValidator(_lower)] = None
+    max_characters: Count | None = None
+    """Longer prompts are left out."""
     weight: Annotated[Positive, sane(10**6)] | None = None
     """Its share of each batch, against the other tasks' weights. 1 when not given."""
     generator: str | None = None
@@ -115,6 +149,55 @@ class Task(Strict):
         except re.error as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
+
+    @model_validator(mode="after")
+    def _keys_of_its_kind(self) -> Self:
+        def refuse(keys: tuple[str, ...], why: str) -> None:
+            for key in (key for key in keys if getattr(self, key)):
+                raise KeyProblem(key, why)
+
+        origins = tuple(key for key in _ORIGINS if getattr(self, key))
+        refuse(origins[1:], "give only one of file, dataset and source")
+        if self.source and same_name(self.source, ("file", "dataset", "reasoning_gym")):
+            raise KeyProblem("source", "this is for a source of another package's. Remove it")
+        if not self.dataset:
+            refuse(_OF_DATASETS, "this is for a task with `dataset`. Remove it")
+        if not origins:
+            refuse(_OF_OWN, "this is for a task with `file` or `dataset`. Add one, or remove this key")
+            return self
+        refuse(_OF_GENERATORS, f"this is for reasoning_gym's tasks, and not for one with `{origins[0]}`. Remove it")
+        if not self.source:
+            refuse(("options",), f"a task with `{origins[0]}` takes none. Remove them")
+        if self.eval_file:
+            refuse(("eval_split",), "give either eval_file or eval_split")
+        if self.verifier is None:
+            refuse(_OF_VERIFIERS, "name a verifier too: exact, number, math, none, or FILE.py:FUNCTION")
+        return self
+
+    @property
+    def is_own(self) -> bool:
+        """Whether its prompts are the user's, and not reasoning_gym's."""
+        return bool(self.file or self.dataset or self.source)
+
+    @property
+    def source_name(self) -> str:
+        return self.source or ("file" if self.file else "dataset" if self.dataset else "reasoning_gym")
+
+    @property
+    def verifier_name(self) -> str:
+        return self.verifier or ("none" if self.is_own else "reasoning_gym")
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that its problems and verdicts depend on."""
+        code = self.verifier_name.rpartition(":")[0]
+        return [Path(each) for each in (self.file, self.eval_file, code) if each]
+
+    def without_places(self) -> Self:
+        """What is left when the project is moved, or its files are saved another way."""
+        function = self.verifier and re.sub(r"(?s).*:", "function:", self.verifier)
+        places = {key: Path(key) for key in ("file", "eval_file") if getattr(self, key)}
+        return self.model_copy(update={**places, "verifier": function})
 
 
 class Data(Strict):
@@ -221,6 +304,9 @@ class Recipe(Strict):
                 if hint.startswith("Did"):
                     mend += f" {hint}"
                 raise KeyProblem(("tasks", name), f"this task has no teacher. {mend}")
+        for name, task in self.tasks.items():
+            if not task.train and not self.is_scored(name):
+                raise KeyProblem(("tasks", name), "a task that is not trained needs a verifier. Add one, or remove it")
         if self.is_weighted:
             for name in (name for name, share in self.shares.items() if not share):
                 cause = f"it gives this task none of a batch's {self.batch_prompts} prompts"
@@ -262,7 +348,7 @@ class Recipe(Strict):
 
     def is_scored(self, task: str) -> bool:
         """Whether its responses are right or wrong. If not, its quality is the reverse KL to its teacher."""
-        return self.tasks[task].verifier != "none"
+        return self.tasks[task].verifier_name != "none"
 
     @property
     def models(self) -> dict[str, tuple[str, str | None]]:

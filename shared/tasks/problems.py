@@ -1,4 +1,4 @@
-"""A problem, and the generator that it comes from."""
+"""A problem, and the settings that it comes from."""
 
 import dataclasses
 import re
@@ -9,7 +9,7 @@ from typing import Any, Self
 import orjson
 
 from opd.shared.errors import BadInput, known_name, nearest
-from opd.shared.spec.recipe import Data, Recipe
+from opd.shared.spec.recipe import Data, Recipe, Task
 
 SPLITS = ("train", "dev", "heldout")
 _OF_THE_DRAW = ("source_index", "difficulty")  # its position and the echo of the options say nothing about a problem
@@ -35,17 +35,30 @@ class Source:
     answer_pattern: str | None
     draws: int | None
     data: Data
+    own: Task | None = None
+    """The task, when its prompts are the user's."""
 
     @classmethod
     def of(cls, recipe: Recipe, name: str) -> Self:
         task = recipe.tasks[name]
-        return cls(name, recipe.generator(name), task.options, task.answer_pattern, task.draws, recipe.data)
+        own = task if task.is_own else None
+        return cls(name, recipe.generator(name), task.options, task.answer_pattern, task.draws, recipe.data, own)
 
     def as_json(self) -> dict[str, object]:
-        return vars(self) | {"data": self.data.model_dump(exclude={"system_prompt"})}
+        if self.own:
+            settings = self.own.without_places().model_dump(mode="json", exclude={"teacher", "weight"})
+            given = {key: value for key, value in settings.items() if value is not None}
+            return {"task": self.task, "own": given, "data": self.data.model_dump()}
+        drawn = {key: value for key, value in vars(self).items() if key != "own"}
+        return drawn | {"data": self.data.model_dump(exclude={"system_prompt"})}
 
     def dataset(self, seed: int = 0, size: int = 1) -> Any:
-        """The reasoning_gym dataset. Item i is drawn with seed + i, so two datasets' seeds must lie far apart."""
+        """The reasoning_gym dataset. Item i is drawn with seed + i, so two datasets' seeds must lie far apart.
+
+        None for a task of the user's, of which nothing is drawn.
+        """
+        if self.own:
+            return None
         from reasoning_gym.factory import DATASETS, create_dataset
 
         generator = generator_name(self.generator, f"tasks.{self.task}: ")
@@ -61,7 +74,7 @@ class Source:
 
     def draw(self, dataset: Any) -> Iterator[Problem]:
         """The dataset's problems that match `answer_pattern`, in order. A problem's id holds the seed that drew it."""
-        for index in range(dataset.size):
+        for index in range(0 if dataset is None else dataset.size):
             try:
                 item = dataset[index]
             except (IndexError, TypeError, ValueError) as error:
@@ -97,6 +110,14 @@ def system_prompt(data: Data) -> str | None:
     return str(SYSTEM_PROMPTS[known_name(data.system_prompt, SYSTEM_PROMPTS, complaint)])
 
 
+def is_own(problem: Problem) -> bool:
+    """Whether it is from the user's prompts. Its metadata then has `verifier`, `answer_formats` and any `history`."""
+    return "answer_formats" in problem.metadata
+
+
 def messages(problem: Problem, system: str | None) -> list[dict[str, str]]:
+    """The whole chat. A user's problem was frozen with the system message that is meant for it, if any."""
+    if is_own(problem):
+        return [*problem.metadata.get("history", ()), {"role": "user", "content": problem.question}]
     opening = [{"role": "system", "content": system}] if system else []
     return [*opening, {"role": "user", "content": problem.question}]

@@ -1,6 +1,11 @@
 """Splits on disk: `<task>/<split>.jsonl` beside a `manifest.json` that says how they were made."""
 
+import bisect
+import codecs
 import dataclasses
+import hashlib
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import NotRequired
@@ -9,20 +14,33 @@ import orjson
 from typing_extensions import TypedDict
 
 from opd.shared.errors import BadInput
-from opd.shared.files import PACKAGE, digest, json_lines, read_text, write_bytes, write_json
+from opd.shared.files import PACKAGE, digest, json_lines, read_text, write_bytes, write_chunks, write_json
 from opd.shared.spec.recipe import Recipe
 from opd.shared.stored import read_stored
 from opd.shared.tasks import splits as division
+from opd.shared.tasks.own_splits import OwnSplits
+from opd.shared.tasks.problem_file import ProblemFile
 from opd.shared.tasks.problems import SPLITS, Problem, Source
 from opd.shared.tasks.splits import Splits
+from opd.shared.tasks.survey import Survey
+from opd.shared.tasks.task_source import task_source
 
 FORMAT_VERSION = 1
 FROZEN = PACKAGE / "data"
 
 
-def _sha256(problems: list[Problem]) -> str:
-    """Of the problems rather than of the bytes, so that a BOM or CRLF makes no difference."""
-    return digest([vars(problem) for problem in problems])
+_latest: dict[str, tuple[str, Splits]] = {}
+"""By task, so that one command reads a user's file once."""
+
+
+def _sha256(problems: Iterable[Problem]) -> str:
+    """The `digest` of the list of problems rather than of the bytes, so that a BOM or CRLF makes no difference."""
+    hashed = hashlib.sha256(b"[")
+    for index, problem in enumerate(problems):
+        hashed.update(b"," if index else b"")
+        hashed.update(orjson.dumps(vars(problem), option=orjson.OPT_SORT_KEYS))
+    hashed.update(b"]")
+    return hashed.hexdigest()
 
 
 class SplitEntry(TypedDict):
@@ -32,7 +50,8 @@ class SplitEntry(TypedDict):
 
 
 class TaskEntry(TypedDict):
-    reasoning_gym: str
+    reasoning_gym: NotRequired[str]
+    survey: NotRequired[Survey]
     source: dict[str, object]
     splits: dict[str, SplitEntry]
 
@@ -45,6 +64,8 @@ class _Manifest:
 def describe(source: Source, splits: Splits) -> TaskEntry:
     """A task's entry in the manifest."""
     entries = {name: SplitEntry(count=len(splits[name]), sha256=_sha256(splits[name])) for name in SPLITS}
+    if isinstance(splits, OwnSplits):
+        return {"source": source.as_json(), "splits": entries, "survey": splits.survey}
     for name in ("dev", "heldout"):
         entries[name]["in_train"] = dataclasses.asdict(division.overlap(splits[name], splits["train"]))
     return {"reasoning_gym": version("reasoning-gym"), "source": source.as_json(), "splits": entries}
@@ -62,8 +83,16 @@ class Store:
         return read_stored(self.manifest_path, _Manifest, mend).tasks if self.manifest_path.exists() else {}
 
     def has(self, source: Source) -> bool:
+        """A user's files are compared by their problems. Once one is gone, the frozen copy stands for it."""
         entry = self.manifest().get(source.task)
-        return entry is not None and entry.get("source") == source.as_json()
+        if entry is None:
+            return False
+        if source.own is None or task_source(source).stamp(source) is None:
+            return entry.get("source") == source.as_json()
+        return entry["splits"] == describe(source, splits_of(source))["splits"]
+
+    def verifier_path(self, task: str) -> Path:
+        return self.folder / task / "verifier.py"
 
     def path(self, task: str, split: str) -> Path:
         return self.folder / task / f"{split}.jsonl"
@@ -76,25 +105,79 @@ class Store:
                     problems.append(Problem(**orjson.loads(line)))
             except (orjson.JSONDecodeError, TypeError):
                 raise BadInput(f"{path}, line {number}: not a problem. {self._mend}") from None
-        listed = (entry := self.manifest().get(task)) and entry.get("splits", {}).get(split)
-        if not listed or listed.get("sha256") != _sha256(problems):
-            raise BadInput(f"{path} does not hold the problems that {self.manifest_path} lists. {self._mend}")
+        self._verify(task, split, problems)
         return problems
 
+    def _verify(self, task: str, split: str, problems: Iterable[Problem]) -> None:
+        listed = (entry := self.manifest().get(task)) and entry.get("splits", {}).get(split)
+        if not listed or listed.get("sha256") != _sha256(problems):
+            path = self.path(task, split)
+            raise BadInput(f"{path} does not hold the problems that {self.manifest_path} lists. {self._mend}")
+
+    def _is_own(self, task: str) -> bool:
+        entry = self.manifest().get(task)
+        return entry is not None and "survey" in entry
+
+    def open(self, task: str, split: str) -> Sequence[Problem]:
+        """As `read`, but a user's problems stay on disk. Use it for `train`, which may hold millions."""
+        if not self._is_own(task):
+            return self.read(task, split)
+        path, starts, ends = self.path(task, split), array("Q"), array("Q")
+
+        def indexed(lines: Iterable[bytes]) -> Iterator[Problem]:
+            end = 0
+            for line in lines:
+                end += len(line)
+                if bare := line.removeprefix(codecs.BOM_UTF8).lstrip():
+                    starts.append(end - len(bare))
+                    ends.append(end)
+                    yield Problem(**orjson.loads(bare))
+
+        try:
+            with path.open("rb") as file:
+                self._verify(task, split, indexed(file))
+                return ProblemFile(file, starts, ends)
+        except OSError as error:
+            raise BadInput(f"Cannot read {path}: {error.strerror}. {self._mend}") from None
+        except (orjson.JSONDecodeError, TypeError):
+            raise BadInput(f"{path}, line {len(starts)}: not a problem. {self._mend}") from None
+
+    def finder(self, tasks: Iterable[str], splits: Sequence[str] = ("train",)) -> Callable[[str], Problem | None]:
+        """Looks a problem up by its id, without holding a user's problems in memory."""
+        opened = [(self._is_own(task), self.open(task, split)) for task in tasks for split in splits]
+        drawn = {each.problem_id: each for is_own, problems in opened if not is_own for each in problems}
+        in_order = [problems for is_own, problems in opened if is_own]
+
+        def find(problem_id: str) -> Problem | None:
+            for problems in () if problem_id in drawn else in_order:
+                at = bisect.bisect_left(problems, problem_id, key=lambda each: each.problem_id)
+                if at < len(problems) and problems[at].problem_id == problem_id:
+                    return problems[at]
+            return drawn.get(problem_id)
+
+        return find
+
     def read_all(self, task: str) -> Splits:
-        return {split: self.read(task, split) for split in SPLITS}
+        return {split: (self.open if split == "train" else self.read)(task, split) for split in SPLITS}
 
     def write(self, source: Source, splits: Splits) -> None:
         for name in SPLITS:
-            write_bytes(self.path(source.task, name), json_lines(splits[name]))
+            write_chunks(self.path(source.task, name), (json_lines([each]) for each in splits[name]))
+        if isinstance(splits, OwnSplits) and splits.code is not None:
+            write_bytes(self.verifier_path(source.task), splits.code.encode())
         tasks = self.manifest() | {source.task: describe(source, splits)}
         write_json(self.manifest_path, {"format_version": FORMAT_VERSION, "tasks": tasks})
 
 
 def splits_of(source: Source) -> Splits:
-    """The frozen splits when the source is theirs, else freshly drawn ones."""
-    frozen = Store(FROZEN)
-    return frozen.read_all(source.task) if frozen.has(source) else division.build(source)
+    """The frozen splits when the source is theirs, else fresh ones."""
+    frozen, origin = Store(FROZEN), task_source(source)
+    if source.own is None:
+        return frozen.read_all(source.task) if frozen.has(source) else origin.build(source)
+    key = digest([source.as_json(), origin.stamp(source), [str(each) for each in source.own.files]])
+    if source.task not in _latest or _latest[source.task][0] != key:
+        _latest[source.task] = key, origin.build(source)
+    return _latest[source.task][1]
 
 
 def sources(recipe: Recipe) -> list[Source]:

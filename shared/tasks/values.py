@@ -64,7 +64,7 @@ _ALTERS_A_NUMBER = re.compile(
 )
 
 
-def _unwrapped(text: str) -> Iterator[str]:
+def unwrapped(text: str) -> Iterator[str]:
     """The text, and what is left as each layer of Markdown, LaTeX, quotes or a full stop comes off."""
     yield text
     for _ in range(_MOST_WRAPPERS):
@@ -74,7 +74,7 @@ def _unwrapped(text: str) -> Iterator[str]:
         yield text
 
 
-def _number(text: str) -> Decimal | Fraction | None:
+def number_of(text: str) -> Decimal | Fraction | None:
     """Exact, so that no near miss is rounded into the truth. A whole number left as a division is not worked out."""
     text = re.sub(r"\{,\}|(?<=[0-9])\\,(?=[0-9])", ",", text.replace("\u2212", "-"))
     text = re.sub(r"^(-?)\\[dt]?frac\{([0-9]+)\}\{([0-9]+)\}$", r"\1\2/\3", text)
@@ -91,13 +91,13 @@ def _quantity(text: str, generator: str, truth: str) -> Decimal | Fraction | Non
         text = re.sub(rf"(?i)(?:{unit}|\\text\{{ ?(?:{unit})\}})$", "", text).removesuffix("\\,").strip()
     if generator == "simple_equations":
         text = re.sub(r"^[a-z] ?= ?", "", text)
-    *_, bare = _unwrapped(text)
-    return _number(bare)
+    *_, bare = unwrapped(text)
+    return number_of(bare)
 
 
 def _number_list(text: str) -> list[Decimal | Fraction | None] | None:
     inside = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    numbers = [_number(each.strip().strip("'\"")) for each in inside.split(",")]
+    numbers = [number_of(each.strip().strip("'\"")) for each in inside.split(",")]
     return None if None in numbers else numbers
 
 
@@ -124,6 +124,13 @@ def _same_amount(text: str, truth: str) -> bool:
     return _same_numbers(text, truth) and not _ALTERS_A_NUMBER.search(text)
 
 
+def only_number(text: str) -> str | None:
+    """The one number among words that neither hedge nor alter it."""
+    numbers = re.findall(_DECIMAL, text.replace("\u2212", "-"))
+    is_plain = not (_HEDGE.search(text) or _ALTERS_A_NUMBER.search(text))
+    return str(numbers[0]) if len(numbers) == 1 and is_plain else None
+
+
 def _same_time(text: str, truth: str) -> bool:
     return _same_numbers(text, truth) or _same_numbers(text, f"{truth}:00")
 
@@ -137,7 +144,7 @@ def _as_many_parts(text: str, truth: str) -> bool:
 
 
 def _is_close(text: str, truth: str) -> bool:
-    given, true = _number(text), _number(truth)
+    given, true = number_of(text), number_of(truth)
     return given is not None and true is not None and given > 0 and abs(float(given) - float(true)) <= 1e-4
 
 
@@ -180,7 +187,7 @@ def is_right_by_value(problem: Problem, answer: str, is_strictly_right: bool) ->
         return is_strictly_right
     if generator == "number_sorting":  # early versions rounded the truth
         truth = str(problem.metadata.get("sorted_numbers", truth))
-    for text in filter(None, _unwrapped(answer)):
+    for text in filter(None, unwrapped(answer)):
         is_verified = is_strictly_right if text == answer else has_full_marks(problem, text)
         if is_verified and _is_confirmed(text, generator, truth):
             return True
