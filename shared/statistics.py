@@ -61,11 +61,46 @@ class PairedDifference:
     distinguishable: bool
 
 
-def paired_difference(a: Mapping[str, float], b: Mapping[str, float]) -> PairedDifference:
-    """Student's interval of a - b, problem by problem, which takes out how much the problems differ in difficulty."""
+def _half_width(values: np.ndarray) -> float:
+    return t975(len(values) - 1) * float(values.std(ddof=1)) / math.sqrt(len(values))
+
+
+def paired_difference(a: Mapping[str, float], b: Mapping[str, float], most: float = 1.0) -> PairedDifference:
+    """Student's interval of a - b, problem by problem, which takes out how much the problems differ in difficulty.
+
+    `most` is the largest difference that there can be.
+    """
     gaps = np.array([a[problem] - b[problem] for problem in sorted(a.keys() & b.keys())])
     if len(gaps) < 2:
         return PairedDifference(float(gaps[0]) if len(gaps) else None, None, len(gaps), distinguishable=False)
-    mean, half = float(gaps.mean()), t975(len(gaps) - 1) * float(gaps.std(ddof=1)) / math.sqrt(len(gaps))
+    mean, half = float(gaps.mean()), _half_width(gaps)
     apart = abs(mean) > half and int(np.count_nonzero(gaps)) >= _FEWEST_DIFFERING
-    return PairedDifference(mean, [max(-1.0, mean - half), min(1.0, mean + half)], len(gaps), apart)
+    return PairedDifference(mean, [max(-most, mean - half), min(most, mean + half)], len(gaps), apart)
+
+
+def linearised(per_problem: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """From each problem's [sum, tokens], values whose mean is the sum per token, and whose spread gives its error.
+
+    This is the delta method for a ratio.
+    """
+    if not per_problem:
+        return {}
+    total, tokens = (math.fsum(column) for column in zip(*per_problem.values(), strict=True))
+    ratio, usual = total / tokens, tokens / len(per_problem)
+    return {problem: ratio + (own - ratio * count) / usual for problem, (own, count) in per_problem.items()}
+
+
+def per_token(per_problem: Mapping[str, Sequence[float]]) -> tuple[float | None, list[float] | None]:
+    """The mean over all tokens, and its 95% interval over problems."""
+    values = np.array(list(linearised(per_problem).values()))
+    if len(values) < 2:
+        return (float(values[0]) if len(values) else None), None
+    mean, half = float(values.mean()), _half_width(values)
+    return mean, [mean - half, mean + half]
+
+
+def paired_per_token(a: Mapping[str, Sequence[float]], b: Mapping[str, Sequence[float]]) -> PairedDifference:
+    """The difference of two means per token, over the problems that both have."""
+    shared = sorted(a.keys() & b.keys())
+    ours, theirs = (linearised({problem: each[problem] for problem in shared}) for each in (a, b))
+    return paired_difference(ours, theirs, math.inf)

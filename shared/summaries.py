@@ -1,6 +1,6 @@
 """The shape of a benchmark's `summary.json`. docs/benchmark.md defines each figure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict, cast
 
 FORMAT_VERSION = 1
@@ -30,6 +30,8 @@ class TaskSummary(TypedDict, total=False):
     problems: int
     scored: int
     errors: int
+    unscored: int
+    """Responses on which the verifier raised or hung. They are left out of every score."""
     always: float | None
     sometimes: float | None
     never: float | None
@@ -47,6 +49,26 @@ class TaskSummary(TypedDict, total=False):
     """The version whose verifiers gave the scores."""
 
 
+class KlSummary(TypedDict):
+    """Of a task without a verifier: the reverse KL to its teacher, in nats per token."""
+
+    mean: float | None
+    ci95: list[float] | None
+    teacher: str | None
+    teacher_weights: str | None
+    complete: bool
+    problems: int
+    scored: int
+    errors: int
+    truncated: float | None
+    response_tokens: dict[str, float] | None
+    generated_tokens: int | None
+    tokens_per_s: float | None
+    cost_usd: float | None
+    per_problem: dict[str, list[float]]
+    """[nats, tokens]."""
+
+
 class Summary(TypedDict, total=False):
     format_version: int
     name: str
@@ -54,9 +76,12 @@ class Summary(TypedDict, total=False):
     max_error_share: float
     settings: dict[str, object]
     tasks: dict[str, TaskSummary]
+    reverse_kl: dict[str, KlSummary]
+    """The tasks without a verifier, which are not among `tasks`."""
     engines: list[str]
     startup_s: float
     generating_s: float
+    teacher_s: float
     tokens_per_s: float | None
     cost_usd: float | None
     truths: dict[str, dict[str, str]]
@@ -80,3 +105,24 @@ def miss_counts(scores: TaskSummary) -> list[int] | None:
     """In the order of `Misses`."""
     found = scores.get("misses")
     return [int(found[cause]) for cause in ("cut_off", "no_answer", "spelling", "wrong")] if found else None
+
+
+def teacher_of(found: KlSummary) -> str | None:
+    """Two reverse KLs can be compared only where this is equal."""
+    return found["teacher_weights"] or found["teacher"]
+
+
+def unscored_warnings(by_model: Mapping[str, Mapping[str, TaskSummary]]) -> Iterator[str]:
+    """One for each task on which the verifier failed."""
+    for task in dict.fromkeys(task for tasks in by_model.values() for task in tasks):
+        own = {model: tasks.get(task, {}) for model, tasks in by_model.items()}
+        counts = [
+            f"{count:,} of {count + scores['scored']:,} of {model}"
+            for model, scores in own.items()
+            if (count := scores.get("unscored"))
+        ]
+        if counts:
+            yield (
+                f"The verifier of {task} raised or hung on some responses ({', '.join(counts)}). They are left out "
+                "of the scores, which flatters a model if they were wrong answers. Make it return 0 for those."
+            )

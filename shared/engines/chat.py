@@ -1,10 +1,11 @@
 """A benchmark's responses from an OpenAI-compatible server."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opd.shared.engines.client import Card, Choice, EngineClient, EngineError, chat_request
-from opd.shared.engines.responder import Reply, Responder
+from opd.shared.engines.responder import Reply, Responder, Scorer, Trace, plain
 from opd.shared.errors import BadInput, nearest
 from opd.shared.spec.recipe import Sampling
 from opd.shared.tasks.problems import Problem, messages
@@ -12,6 +13,7 @@ from opd.shared.tasks.scorer import with_thinking
 
 IN_FLIGHT = 128
 _BUILTIN_IN_FLIGHT, _BUILTIN_GROUP = 512, 8
+_SCORED_AT_ONCE = 16
 _CONTEXT_MARGIN = 8  # SGLang stops a few tokens short of its context
 
 
@@ -34,10 +36,22 @@ def model_card(client: EngineClient) -> Card:
     return client.cards[client.model]
 
 
+def scorer_of(client: EngineClient, in_flight: int | None) -> Scorer:
+    return Scorer(lambda prompt, response: client.score([prompt], [response])[0], in_flight or _SCORED_AT_ONCE)
+
+
 class ChatResponder(Responder):
     def __init__(
-        self, client: EngineClient, card: Card, sampling: Sampling, system: str | None, in_flight: int | None
+        self,
+        client: EngineClient,
+        card: Card,
+        sampling: Sampling,
+        system: str | None,
+        in_flight: int | None,
+        encode: Callable[[Problem], list[int]] | None = None,
     ) -> None:
+        """`encode` gives a prompt's token ids, which `trace` needs."""
+        self.encode = encode
         self.client, self.sampling, self.system, self.name = client, sampling, system, client.url
         self.kind = str(card.get("owned_by") or "unknown")
         context = card.get("max_model_len")
@@ -69,6 +83,23 @@ class ChatResponder(Responder):
         if len(replies) != count:
             raise EngineError(f"{self.name} did not return the {count} chat choice(s) that it was asked for.")
         return replies
+
+    def trace(self, problem: Problem, seed: int, count: int) -> Sequence[Reply]:
+        """The response is scored again as a teacher scores it: the kernels that sample round otherwise."""
+        if self.encode is None:
+            return super().trace(problem, seed, count)
+        prompt = self.encode(problem)
+        room = (self.context or self.sampling.context_tokens) - _CONTEXT_MARGIN - len(prompt)  # to be read back whole
+        most = max(1, min(self.sampling.response_tokens, room))
+        sampling = plain(self.sampling).model_copy(update={"response_tokens": most})
+        written = self.client.write_tokens(prompt, sampling, seed, count)
+        for each in (each for each in written if each.status not in ("stop", "length") or not each.tokens):
+            raise EngineError(f"{self.name} gave up a response: its finish_reason is {each.status}.")
+        scores = self.client.score([prompt] * count, [each.tokens for each in written])
+        return [
+            Reply(each.text, each.status, len(each.tokens), Trace(prompt, each.tokens), math.fsum(logprobs))
+            for each, logprobs in zip(written, scores, strict=True)
+        ]
 
     def _reply(self, choice: Choice, usage: dict[str, Any], count: int) -> Reply:
         status = choice.get("finish_reason")

@@ -136,6 +136,26 @@ class EngineClient:
             for choice in self._choices("/v1/completions", body, len(prompts))
         ]
 
+    def write_tokens(self, prompt: list[int], sampling: Sampling, seed: int, count: int) -> list[Completion]:
+        """As `complete`, on SGLang too, whose OpenAI routes give no token ids."""
+        try:
+            if self._card.get("owned_by") == "sglang":
+                return [self._generate_sglang(prompt, sampling, seed + number) for number in range(count)]
+            found = self.complete([prompt] * count, sampling, seed)
+            if all(each.tokens for each in found):
+                return found
+        except (KeyError, TypeError, IndexError):
+            pass
+        raise EngineError(f"{self.url} did not give the token ids of its response. Use vLLM or SGLang.")
+
+    def _generate_sglang(self, prompt: list[int], sampling: Sampling, seed: int) -> Completion:
+        fields = sampling_fields(sampling)
+        fields |= {"max_new_tokens": fields.pop("max_tokens"), "sampling_seed": seed}
+        reply = self.request("/generate", {"input_ids": prompt, "sampling_params": fields, "return_logprob": True})
+        meta = reply["meta_info"]
+        logprobs, tokens = ([position[at] for position in meta["output_token_logprobs"]] for at in (0, 1))
+        return Completion(tokens, logprobs, meta["finish_reason"]["type"], reply["text"])
+
     def chat(self, messages: list[dict[str, str]], sampling: Sampling, seed: int, samples: int) -> list[Choice]:
         return self._choices("/v1/chat/completions", chat_request(messages, sampling, seed, samples), samples)
 

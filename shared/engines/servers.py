@@ -13,6 +13,7 @@ from opd.shared.files import read_json
 from opd.shared.plan import Process
 from opd.shared.spec.cluster import Runtime
 
+_SCORED_TOKENS = 2048  # at once: their logits span the vocabulary, outside the memory that an engine reserves
 _OURS = ("host", "port", "model", "model-path", "served-model-name")
 
 
@@ -24,6 +25,8 @@ class Serving:
     tensor_parallel: int
     memory_fraction: float
     in_flight: int
+    scores: bool = False
+    """Whether it is asked for the log-probabilities of given tokens."""
 
     @property
     def has_vision(self) -> bool:
@@ -52,6 +55,14 @@ def _sglang(serving: Serving) -> tuple[list[str], dict[str, object]]:
     }
 
 
+def _scoring_flags(engine: str, serving: Serving) -> dict[str, object]:
+    """Left to itself, an engine takes each model's precision from its config, and student and teacher may differ."""
+    if not serving.scores:
+        return {}
+    at_once = {"vllm": "max-num-batched-tokens", "sglang": "chunked-prefill-size"}[engine]
+    return {"dtype": "bfloat16", at_once: max(_SCORED_TOKENS, serving.in_flight)}
+
+
 def _arguments(flag: str, value: Any) -> list[str]:
     if value is None or isinstance(value, bool):
         return [f"--{flag}"] if value else []
@@ -78,6 +89,7 @@ def engine_server(
 ) -> Process:
     """The runtime's raw settings are flags, and win over ours."""
     start, flags = {"vllm": _vllm, "sglang": _sglang}[engine](serving)
+    flags |= _scoring_flags(engine, serving)
     flags = {"served-model-name": serving.model, "host": host, "port": port} | flags | site_flags(engine, runtime)
     argv = [runtime.python, "-m", *start, *(word for flag in flags.items() for word in _arguments(*flag))]
     env = {"VLLM_NO_USAGE_STATS": "1"} if engine == "vllm" else {}

@@ -8,9 +8,8 @@ import numpy as np
 
 from opd.shared.statistics import interval95, pass_at, problem_means
 from opd.shared.summaries import ByValue, Misses
+from opd.shared.tasks.judging import judge
 from opd.shared.tasks.problems import Problem
-from opd.shared.tasks.scorer import credit, final_answer
-from opd.shared.tasks.values import is_right_by_value
 
 
 @dataclass(frozen=True)
@@ -24,13 +23,15 @@ class Mark:
         return int(self.miss is None)
 
 
-def mark(problem: Problem, response: str, thinking: bool, status: str | None) -> Mark:
-    answer = final_answer(response, thinking)
-    paid = 0.0 if answer is None else credit(problem, answer)
-    by_value = answer is not None and is_right_by_value(problem, answer, paid >= 1)
-    if paid >= 1:
+def mark(problem: Problem, response: str, thinking: bool, status: str | None) -> Mark | None:
+    """None for an unscored response."""
+    found = judge(problem, response, thinking)
+    if found is None:
+        return None
+    by_value, paid = found.by_value, found.credit
+    if found.strict:
         return Mark(None, by_value, paid)
-    if answer:
+    if found.answer:
         return Mark("spelling" if by_value else "wrong", by_value, paid)
     return Mark("cut_off" if status == "length" else "no_answer", by_value, paid)
 

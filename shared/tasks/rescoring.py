@@ -26,6 +26,8 @@ def _rescore(task: str, scores: TaskSummary, responses: Path, data: Store | None
         given = mark(
             known.get(name) or Problem(task, name, "", row["answer"]), row["response"], thinking, row["status"]
         )
+        if given is None:
+            continue
         marks.add(name, given)
         strict[name] = [strict[name][0] + given.strict, strict[name][1] + 1]
     if strict == scores["per_problem"]:

@@ -24,11 +24,13 @@ from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis import caveats, formulas, reconcile, schema, scores
 from opd.tools.analysis.bottleneck import bottleneck
 from opd.tools.analysis.columns import Columns, lengths
+from opd.tools.analysis.divergence import read_kls
 from opd.tools.analysis.formulas import known, median, ratio, total
 from opd.tools.analysis.history import History, Stretch
 from opd.tools.analysis.partial_reads import UNREADABLE, Missing, as_we_wrote_it
 from opd.tools.analysis.schema import CaseStudy, Meta, Row, Summary
 from opd.tools.analysis.spending import spending
+from opd.tools.analysis.weak_teachers import weak_teachers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,6 +94,7 @@ class _Analysis:
         for stretch in self.trained:
             self._add(stretch)
         self.benchmarks = scores.read_benchmarks(run, spec.recipe, self.history.source, self.missing)
+        self.kls = read_kls(run, spec.recipe, self.missing)
 
     def _add(self, stretch: Stretch) -> None:
         spec, layout, captures = self.spec, self.spec.layout, stretch.attempt.captures
@@ -125,7 +128,8 @@ class _Analysis:
         return total(row[column] for row in self.rows)
 
     def _targets(self) -> dict[str, schema.Target]:
-        tasks, trained = list(self.spec.recipe.tasks), list(self.spec.recipe.teachers)
+        recipe = self.spec.recipe
+        tasks, trained = (list(filter(recipe.is_scored, each)) for each in (recipe.tasks, recipe.teachers))
         wanted = scores.default_targets(self.benchmarks, trained) | self.assumed.targets_of(tasks, trained)
         return {task: scores.reach(self.benchmarks, self.rows, task, score) for task, score in wanted.items()}
 
@@ -155,6 +159,7 @@ class _Analysis:
             bottleneck=bottleneck(rows, self.trained, self.spec),
             reconciliation=self.checks,
             benchmarks=self.benchmarks,
+            reverse_kl=self.kls,
         )
 
     def meta(self) -> Meta:
@@ -181,7 +186,7 @@ class _Analysis:
             warnings=[
                 *caveats.unanswered(self.training, self.benchmarks),
                 *(reconcile.disagreement(check) for check in self.checks if not check.agrees),
-                *dict.fromkeys(self.warnings),
+                *dict.fromkeys([*weak_teachers(self.run, spec.recipe), *self.warnings]),
             ],
             notes=[*unknowns, *dict.fromkeys(self.notes)],
         )

@@ -8,15 +8,16 @@ from opd.shared.cost import is_gpu
 from opd.shared.engines import metric_names as names
 from opd.shared.health import Health
 from opd.shared.records import Sample, Update
-from opd.shared.run_folder import checkpoint_name
 from opd.shared.runtime.attempts import lost_numbers
 from opd.shared.spec.spec import Spec
+from opd.shared.summaries import unscored_warnings
 from opd.shared.tasks.unanswered import Unanswered, of_benchmarks, warnings
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis.history import History
 from opd.tools.analysis.partial_reads import UNREADABLE, as_we_wrote_it, ranges
 from opd.tools.analysis.schema import Row, Scores, also_as_dicts
+from opd.tools.analysis.scores import benchmarked
 
 _SCRAPED = (
     ("policy servers", "rollout_coverage", "rollout_tokens"),
@@ -52,7 +53,7 @@ def unfinished(rows: list[Row], history: History, benchmarks: Scores, spec: Spec
             least = min(row[coverage] for row in uncovered)
             updates = ranges([row.update for row in uncovered])
             yield f"The metrics of the {what} do not cover {updates} (coverage down to {least:.0%})."
-    wanted = ["base", *(f"teacher-{task}" for task in recipe.teachers), *map(checkpoint_name, recipe.checkpoints)]
+    wanted = benchmarked(recipe)
     if recipe.benchmark.enabled and not absent and (left := [name for name in wanted if name not in benchmarks]):
         yield f"There is no benchmark of {', '.join(left)}."
 
@@ -124,7 +125,8 @@ def odd_windows(rows: list[Row]) -> Iterator[str]:
 
 def unanswered(training: Unanswered, benchmarks: Scores) -> Iterator[str]:
     named = {model: tasks for model, tasks in benchmarks.items() if model != "final"}
-    return warnings({"the training samples": training, **of_benchmarks(named)})
+    yield from unscored_warnings(named)
+    yield from warnings({"the training samples": training, **of_benchmarks(named)})
 
 
 def checked(health: Health, update: Update, samples: list[Sample]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opd import __version__
@@ -101,6 +101,7 @@ def _parity(entries: Sequence[Entry]) -> list[shape.Parity]:
 
 def _spread(entry: Entry, tasks: list[str]) -> Iterator[shape.Spread]:
     measures = {f"score.{task}": entry.scores("final", task) for task in tasks}
+    measures |= {f"reverse_kl.{task}": [each.mean for each in entry.kls("final", task)] for task in tasks}
     for name in ("median_update_s", "cost_usd", "usd_per_million_tokens", "train_tokens"):
         measures[name] = known(member.typed.summary[name] for member in entry.furthest)
     for name, values in measures.items():
@@ -132,24 +133,36 @@ def _targets(entries: Sequence[Entry], tasks: list[str]) -> dict[str, shape.Race
     return found
 
 
-def _paired(entries: Sequence[Entry], tasks: list[str]) -> list[verdict.Gap]:
+def _paired(
+    entries: Sequence[Entry], tasks: list[str], gap_of: Callable[[Entry, Entry | None, str], verdict.Gap | None]
+) -> list[verdict.Gap]:
     pairs: list[tuple[Entry, Entry | None]] = [(entry, None) for entry in entries]
     is_few = len(entries) <= _MOST_FOR_ALL_PAIRS
     pairs += [(a, b) for a, b in itertools.combinations(entries, 2) if is_few or a is entries[0]]
-    return [gap for task in tasks for a, b in pairs if (gap := verdict.score_gap(a, b, task))]
+    return [gap for task in tasks for a, b in pairs if (gap := gap_of(a, b, task))]
 
 
-def _alone(entry: Entry, gains: list[verdict.Gap]) -> str:
+def _doubt(gap: verdict.Gap) -> str:
+    return "" if gap.distinguishable else " (within the noise)" if gap.ci95 else " (untested)"
+
+
+def _alone(entry: Entry, gains: list[verdict.Gap], kl_changes: list[verdict.Gap]) -> str:
     """With nothing to compare, the question is whether the student learnt."""
-    if not gains:
+    if not gains and not kl_changes:
         return f"{entry.label} has no benchmark of both its base and its final student."
     changes = [
         f"{gap.difference:+.3f} on {gap.task}"
-        + ("" if gap.distinguishable else " (within the noise)" if gap.ci95 else " (untested)")
+        + _doubt(gap)
         + (f" ({gap.spelling:+.3f} of it is spelling)" if round(gap.spelling or 0, 3) else "")
         for gap in gains
     ]
-    return f"{entry.label} changed the student's score by {listed(changes)}."
+    moves = [
+        f"{'raised' if gap.difference > 0 else 'lowered'} the held-out reverse KL on {gap.task} by "
+        f"{abs(gap.difference):.4f} nats a token{_doubt(gap)}"
+        for gap in kl_changes
+    ]
+    scored = [f"changed the student's score by {listed(changes)}"] if changes else []
+    return f"{entry.label} {', and '.join([*scored, *moves])}."
 
 
 def _listed(entry: Entry) -> shape.Listed:
@@ -163,10 +176,12 @@ def report_of(entries: Sequence[Entry]) -> shape.Report:
     if len(set(map(_hardware, entries))) == 1 and (gpu := entries[0].about.gpu) and gpu.usd_per_hour:
         measures.remove(verdict.TIME_PER_TOKEN)  # at one price, it is the cost over again
     found = [verdict.speed_or_cost(measure, entries) for measure in measures]
-    findings = [each for each in (*(verdict.quality(task, entries) for task in tasks), *found) if each]
-    paired, uncontrolled = _paired(entries, tasks), list(_uncontrolled(entries, list(recipe)))
+    qualities = [of(task, entries) for task in tasks for of in (verdict.quality, verdict.nearness)]
+    findings = [each for each in (*qualities, *found) if each]
+    paired, paired_kl = _paired(entries, tasks, verdict.score_gap), _paired(entries, tasks, verdict.kl_gap)
+    uncontrolled = list(_uncontrolled(entries, list(recipe)))
     is_controlled = not uncontrolled and not any(entry.about.imported for entry in entries)
-    headline = verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired)
+    headline = verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired, paired_kl)
     return shape.Report(
         format_version=FORMAT_VERSION,
         opd_bench=__version__,
@@ -175,6 +190,7 @@ def report_of(entries: Sequence[Entry]) -> shape.Report:
         entries=[_listed(entry) for entry in entries],
         targets=_targets(entries, tasks),
         paired=paired,
+        paired_kl=paired_kl,
         seeds=[row for entry in entries for row in _spread(entry, tasks)],
         recipe_differences=recipe,
         parity=_parity(entries),

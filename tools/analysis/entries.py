@@ -5,7 +5,7 @@ import functools
 import string
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,11 @@ from opd.shared.files import digest, read_json
 from opd.shared.parity import SITE
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder, checkpoint_name
-from opd.shared.statistics import problem_means
+from opd.shared.statistics import linearised, problem_means
 from opd.shared.summaries import TaskSummary, by_value
 from opd.tools.analysis.formulas import known, mean
 from opd.tools.analysis.partial_reads import UNREADABLE, as_we_wrote_it
-from opd.tools.analysis.schema import CaseStudy, Meta
+from opd.tools.analysis.schema import CaseStudy, HeldOutKl, Meta
 from opd.tools.analysis.scores import read_tasks, whole_score
 
 
@@ -60,6 +60,20 @@ class Member:
 
     def score(self, model: str, task: str) -> float | None:
         return whole_score(self.typed.summary.benchmarks, model, task)
+
+    def kl(self, model: str, task: str) -> HeldOutKl | None:
+        """None for a benchmark that has not finished."""
+        found = self.typed.summary.reverse_kl.get(task, {}).get(model)
+        return found if found and found.complete else None
+
+    def kl_per_problem(self, model: str, task: str) -> dict[str, float]:
+        """Keyed as `per_problem` is."""
+        with contextlib.suppress(*UNREADABLE), as_we_wrote_it():
+            if self.kl(model, task):
+                summary = read_json(self._summary_of(model))
+                problems, values = summary["settings"]["problems"][task], summary["reverse_kl"][task]["per_problem"]
+                return {f"{problems}/{problem}": value for problem, value in linearised(values).items()}
+        return {}
 
     def _summary_of(self, model: str) -> Path:
         name = checkpoint_name(self.typed.meta.recipe["updates"]) if model == "final" else model
@@ -133,11 +147,21 @@ class Entry:
         return known(member.score(model, task) for member in self.members)
 
     def per_problem(self, model: str, task: str) -> dict[str, float]:
-        found = defaultdict(list)
-        for member in self.members:
-            for problem, value in member.per_problem(model, task).items():
-                found[problem].append(value)
-        return {problem: sum(values) / len(values) for problem, values in found.items()}
+        return _averaged(member.per_problem(model, task) for member in self.members)
+
+    def kls(self, model: str, task: str) -> list[HeldOutKl]:
+        return [found for member in self.members if (found := member.kl(model, task))]
+
+    def kl_per_problem(self, model: str, task: str) -> dict[str, float]:
+        return _averaged(member.kl_per_problem(model, task) for member in self.members)
+
+
+def _averaged(runs: Iterable[dict[str, float]]) -> dict[str, float]:
+    found = defaultdict(list)
+    for run in runs:
+        for problem, value in run.items():
+            found[problem].append(value)
+    return {problem: sum(values) / len(values) for problem, values in found.items()}
 
 
 def _key(index: int) -> str:

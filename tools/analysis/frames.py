@@ -38,6 +38,10 @@ def _scores(member: Member) -> Iterator[list[object]]:
             interval = scores.get("ci95") or (None, None)
             strict = [model, update_of(model), task, *average(scores), *interval, scores.get("complete", True)]
             yield [*strict, average(by_value(scores))[1], *(miss_counts(scores) or (None for _ in _MISSES))]
+    for task, models in member.typed.summary.reverse_kl.items():
+        for model, found in models.items():
+            figures = [found.mean, *(found.ci95 or (None, None)), found.complete]
+            yield [model, update_of(model), task, "reverse_kl", *figures, None, *(None for _ in _MISSES)]
 
 
 def _settings(member: Member) -> dict[str, object]:
@@ -76,7 +80,10 @@ class Runs:
 
     @functools.cached_property
     def scores(self) -> pd.DataFrame:
-        """A row per benchmarked model and task. `low` and `high` bound the 95% interval."""
+        """A row per benchmarked model and task. `low` and `high` bound the 95% interval.
+
+        Where `measure` is `reverse_kl`, a lower `score` is better.
+        """
         return self._table(lambda member: pd.DataFrame(_scores(member), columns=_SCORE_COLUMNS))
 
 

@@ -72,6 +72,8 @@ class Report(BaseModel):
     entries: list[Listed]
     targets: dict[str, Race]
     paired: list[Gap]
+    paired_kl: list[Gap] = []
+    """The same for the held-out reverse KL, where lower is better."""
     seeds: list[Spread]
     recipe_differences: dict[str, dict[str, object]]
     parity: list[Parity]

@@ -191,6 +191,27 @@ class Check(_Part):
     agrees: bool
 
 
+class HeldOutKl(_Part):
+    """One student's reverse KL to a task's teacher on held-out prompts, in nats per token. Lower is better."""
+
+    mean: float
+    ci95: list[float] | None
+    change: float | None = None
+    """From the base's, paired by prompt."""
+    change_ci95: list[float] | None = None
+    is_clear: bool | None = None
+    """Whether the change is larger than the noise."""
+    complete: bool
+    problems: int
+    scored: int
+    truncated: Share | None
+    teacher: str | None
+    """A fingerprint of its weights, or else its name. Figures under two teachers cannot be compared."""
+
+
+Kls = dict[str, dict[str, HeldOutKl]]
+
+
 class Summary(_Part):
     updates: int
     median_update_s: float | None
@@ -216,6 +237,8 @@ class Summary(_Part):
     reconciliation: list[Check]
     benchmarks: Scores
     """By model (`base`, `teacher-<task>`, `update-<N>`, `final`) and task: `avg@<k>`, `ci95` and the rest."""
+    reverse_kl: Kls = {}
+    """Of the tasks without a verifier, by task and model (`base`, `update-<N>`, `final`)."""
 
 
 class CaseStudy(_Part):
@@ -233,6 +256,7 @@ def json_schema() -> dict[str, object]:
         for field in part["properties"].values():
             field.pop("title", None)
             field.pop("default", None)
+    schema["$defs"]["Summary"]["required"].remove("reverse_kl")  # earlier versions did not write it
     return {**dialect, **schema}
 
 

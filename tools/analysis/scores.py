@@ -22,6 +22,12 @@ GAP_CLOSED = 0.8
 """The default target lies this far along the way from the base's score to the teacher's."""
 
 
+def benchmarked(recipe: Recipe) -> list[str]:
+    """The models that a finished run has a benchmark of. A teacher has none where the measure is the KL to it."""
+    teachers = [f"teacher-{task}" for task in recipe.teachers if recipe.is_scored(task)]
+    return ["base", *teachers, *map(checkpoint_name, recipe.checkpoints)]
+
+
 def whole_score(benchmarks: Scores, model: str, task: str) -> float | None:
     """None for a benchmark that has not finished, whose score may lean towards the short responses."""
     scores = benchmarks.get(model, {}).get(task, {})
@@ -67,7 +73,8 @@ def read_benchmarks(run: RunFolder, recipe: Recipe, source: Imported | None, mis
         for model, tasks in (source.scores if source else {}).items()
     }
     for path in run.benchmarks.glob("*/summary.json"):
-        if tasks := missing.read(f"The benchmark of {path.parent.name}", lambda: read_tasks(path, run.data)):  # noqa: B023
+        tasks = missing.read(f"The benchmark of {path.parent.name}", lambda: read_tasks(path, run.data))  # noqa: B023
+        if tasks is not None:
             found[path.parent.name] = tasks
     students = sorted(update for model in found if (update := update_of(model)))
     order = ["base", *(f"teacher-{task}" for task in recipe.teachers), *map(checkpoint_name, students)]

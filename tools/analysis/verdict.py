@@ -1,5 +1,6 @@
 """Who is ahead on each measure. A winner must beat every other entry by more than the noise."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -114,17 +115,8 @@ def speed_or_cost(measure: Measure, entries: Sequence[Entry]) -> Finding | None:
     return _finding(measure.name, measure.title, measure.form, {key: means[key] for key in order}, gaps, len(entries))
 
 
-def score_gap(a: Entry, b: Entry | None, task: str) -> Gap | None:
-    """Of the final students. Without `b`, of `a`'s over its base. Where seeds were run, they too must agree."""
-    other, model = (b, "final") if b else (a, "base")
-    ours, theirs = a.scores("final", task), other.scores(model, task)
-    if not ours or not theirs:
-        return None
-    paired = paired_difference(a.per_problem("final", task), other.per_problem(model, task))
-    plain = float(np.mean(ours) - np.mean(theirs))
-    half = noise.seed_margin(ours, theirs if b else theirs[:1])  # the seeds share one base
-    valued = paired_difference(*(spelling.per_problem(*each, task) for each in ((a, "final"), (other, model))))
-    is_split = paired.difference is not None and valued.problems == paired.problems
+def _gap(a: Entry, b: Entry | None, task: str, paired: PairedDifference, plain: float, half: float | None) -> Gap:
+    """`plain` is the difference of the means over seeds, and `half` its margin."""
     return Gap(
         a=a.key,
         b=b.key if b else "base",
@@ -134,6 +126,22 @@ def score_gap(a: Entry, b: Entry | None, task: str) -> Gap | None:
         task=task,
         problems=paired.problems,
         seed_ci95=None if half is None else [plain - half, plain + half],
+    )
+
+
+def score_gap(a: Entry, b: Entry | None, task: str) -> Gap | None:
+    """Of the final students. Without `b`, of `a`'s over its base. Where seeds were run, they too must agree."""
+    other, model = (b, "final") if b else (a, "base")
+    ours, theirs = a.scores("final", task), other.scores(model, task)
+    if not ours or not theirs:
+        return None
+    paired = paired_difference(a.per_problem("final", task), other.per_problem(model, task))
+    plain = float(np.mean(ours) - np.mean(theirs))
+    half = noise.seed_margin(ours, theirs if b else theirs[:1])  # the seeds share one base
+    valued = paired_difference(spelling.per_problem(a, "final", task), spelling.per_problem(other, model, task))
+    is_split = paired.difference is not None and valued.problems == paired.problems
+    return replace(
+        _gap(a, b, task, paired, plain, half),
         by_value=valued if is_split else None,
         spelling=(paired.difference or 0.0) - (valued.difference or 0.0) if is_split else None,
     )
@@ -155,6 +163,36 @@ def quality(task: str, entries: Sequence[Entry]) -> Finding | None:
         caveat = f"By value it is not clearly ahead of {listed(level)}: the lead may be spelling alone."
         return replace(finding, title=f"{finding.title} (but not by value)", text=f"{finding.text} {caveat}")
     return finding
+
+
+def _teachers(entry: Entry, task: str) -> set[str | None]:
+    return {each.teacher for each in entry.kls("final", task)}
+
+
+def kl_gap(a: Entry, b: Entry | None, task: str) -> Gap | None:
+    """As `score_gap`, of the held-out reverse KL. None between entries whose teachers differ."""
+    other, model = (b, "final") if b else (a, "base")
+    ours, theirs = ([each.mean for each in found] for found in (a.kls("final", task), other.kls(model, task)))
+    if not ours or not theirs or _teachers(a, task) != {each.teacher for each in other.kls(model, task)}:
+        return None
+    paired = paired_difference(a.kl_per_problem("final", task), other.kl_per_problem(model, task), math.inf)
+    plain, half = float(np.mean(ours) - np.mean(theirs)), noise.seed_margin(ours, theirs if b else theirs[:1])
+    return _gap(a, b, task, paired, plain, half)
+
+
+def nearness(task: str, entries: Sequence[Entry]) -> Finding | None:
+    """Who ends nearest to the task's teacher."""
+    means = {e.key: float(np.mean([each.mean for each in found])) for e in entries if (found := e.kls("final", task))}
+    ranked = sorted((entry for entry in entries if entry.key in means), key=lambda entry: means[entry.key])
+    if len(ranked) < 2:
+        return None
+    gaps = [gap for other in ranked[1:] if (gap := kl_gap(ranked[0], other, task))]
+    measure, title = f"reverse_kl.{task}", f"held-out reverse KL on {task}"
+    values = {entry.key: means[entry.key] for entry in ranked}
+    if len(gaps) < len(ranked) - 1:
+        return Finding(measure, title, values, None, [], f"The {title} is not compared: the teachers differ.")
+    finding = _finding(measure, f"{title} (lower is better)", "{:z.4f}", values, gaps, len(entries))
+    return replace(finding, title=title)
 
 
 def listed(items: Sequence[str]) -> str:
@@ -181,7 +219,7 @@ def headline(findings: Sequence[Finding], entries: Sequence[Entry]) -> str:
     ]
     if not sentences:
         return "No winner: no difference is shown to be larger than the noise."
-    scores = [each for each in findings if each.measure.startswith("score.")]
+    scores = [each for each in findings if each.measure.startswith(("score.", "reverse_kl.")) and each.gaps]
     if not any(each.winner for each in scores):
         sentences.append("There is no winner on quality." if scores else "Quality was not compared.")
     return " ".join(sentences)

@@ -7,10 +7,11 @@ from opd.frameworks.registry import adapter_for
 from opd.hosted.ledger import read_books
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json
-from opd.shared.run_folder import RunFolder, checkpoint_name
+from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.attempts import Attempt, Outcome, lost_numbers
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import Record
+from opd.tools.analysis.scores import benchmarked
 from opd.tools.campaign.chain import Chain
 from opd.tools.evaluation.benchmark import has_errors
 
@@ -103,8 +104,7 @@ def _was_finished(spec: Spec, run: RunFolder) -> bool:
     is_changed = any(last is None or change["at"] > last.start.started_at for change in run.recipe_changes())
     if not recipe.benchmark.enabled:
         return not is_changed and (run.path / "report.json").exists()
-    models = ["base", *(f"teacher-{task}" for task in recipe.teachers), *map(checkpoint_name, recipe.checkpoints)]
-    return not is_changed and all((run.benchmarks / name / "summary.json").exists() for name in models)
+    return not is_changed and all((run.benchmarks / name / "summary.json").exists() for name in benchmarked(recipe))
 
 
 def is_finished(run: RunFolder) -> bool:

@@ -1,28 +1,31 @@
 """One model's benchmark, in one folder: its settings, every response, and the summary."""
 
 import functools
+import math
 import os
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 import orjson
 
-from opd.shared.engines.responder import Reply, Responder
+from opd.shared.engines.responder import Reply, Responder, Scorer
 from opd.shared.errors import BadInput
-from opd.shared.files import append_log, digest, log_rows, stable_seed, write_json
+from opd.shared.files import append_log, digest, log_rows, read_json, stable_seed, write_json
 from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Difference, differences
 from opd.shared.stored import read_stored
-from opd.shared.summaries import FORMAT_VERSION, Summary, average
+from opd.shared.summaries import FORMAT_VERSION, KlSummary, Summary, TaskSummary, average
 from opd.shared.tasks.problems import Problem
 from opd.tools.evaluation.dispatch import dispatch
 from opd.tools.evaluation.meter import Hardware, Meter, add_speed_and_cost
 from opd.tools.evaluation.schedule import Job, Schedule
 from opd.tools.evaluation.scores import TaskScores
+from opd.tools.evaluation.teacher_scores import TeacherId, TeacherScores, Written, forget, kl_summary
 from opd.tools.report.terminal import progress, say
 
 _ERROR_ROW = b'{"error":'
@@ -34,6 +37,21 @@ class _Answer(TypedDict):
     response: str
     status: str | None
     tokens: int | None
+    prompt_ids: NotRequired[list[int]]
+    token_ids: NotRequired[list[int]]
+    logprob: NotRequired[float]
+
+
+def _stored(reply: Reply) -> dict[str, object]:
+    row: dict[str, object] = {"status": reply.status, "tokens": reply.tokens, "response": reply.text}
+    if reply.trace:
+        row |= {"logprob": reply.logprob, "prompt_ids": reply.trace.prompt, "token_ids": reply.trace.response}
+    return row
+
+
+def _is_traced(row: Mapping[str, object]) -> bool:
+    ids = row.get("prompt_ids"), row.get("token_ids")
+    return isinstance(row.get("logprob"), int | float) and all(each and isinstance(each, list) for each in ids)
 
 
 def _drop_trailing_errors(path: Path) -> None:
@@ -52,16 +70,24 @@ def _drop_trailing_errors(path: Path) -> None:
 @dataclass
 class _Counted:
     errors: int = 0
+    teacher: str | None = None
+    teacher_weights: str | None = None
 
 
 @dataclass
 class _Counts:
     tasks: dict[str, _Counted]
+    reverse_kl: dict[str, _Counted] = field(default_factory=dict)
+
+
+def _counts(summary: Path) -> _Counts:
+    mend = "Delete it: `opd benchmark`, given the run or the same options, scores the responses again."
+    return read_stored(summary, _Counts, mend)
 
 
 def has_errors(summary: Path) -> bool:
-    mend = "Delete it: `opd benchmark`, given the run or the same options, scores the responses again."
-    return any(each.errors for each in read_stored(summary, _Counts, mend).tasks.values())
+    counts = _counts(summary)
+    return any(each.errors for each in (*counts.tasks.values(), *counts.reverse_kl.values()))
 
 
 @dataclass(frozen=True)
@@ -74,6 +100,13 @@ class Benchmark:
     folder: Path
     weights: str | None = None
     """A fingerprint, where the model's files are at hand."""
+    teachers: Mapping[str, TeacherId] = field(default_factory=dict)
+    """Of the tasks without a verifier, as far as they are known yet."""
+
+    @functools.cached_property
+    def unscored_tasks(self) -> list[str]:
+        """Those that are measured by the reverse KL to their teacher."""
+        return [task for task in self.problems if task in self.recipe.tasks and not self.recipe.is_scored(task)]
 
     @functools.cached_property
     def settings(self) -> dict[str, object]:
@@ -97,6 +130,10 @@ class Benchmark:
         return self.folder / "responses.jsonl"
 
     @property
+    def teacher_scores(self) -> Path:
+        return self.folder / "teacher-scores.jsonl"
+
+    @property
     def summary(self) -> Path:
         return self.folder / "summary.json"
 
@@ -113,7 +150,26 @@ class Benchmark:
     @property
     def is_done(self) -> bool:
         """Nothing is left to ask for: a sample that was lost to a failure gets another chance."""
-        return self.summary.exists() and not has_errors(self.summary)
+        return self.summary.exists() and not has_errors(self.summary) and not self.awaiting_teachers()
+
+    @property
+    def needs_responses(self) -> bool:
+        """Whether `run` has work left. After it, the teachers may have."""
+        if not self.summary.exists() or any(each.errors for each in _counts(self.summary).tasks.values()):
+            return True
+        return not self.is_done and self.missing() > 0
+
+    def awaiting_teachers(self) -> list[str]:
+        """The tasks for which `score_with` has work left."""
+        if not self.unscored_tasks or not self.summary.exists():
+            return []
+        stored = _counts(self.summary).reverse_kl
+        return [
+            task
+            for task in self.unscored_tasks
+            if (teacher := self.teachers.get(task))
+            and ((own := stored.get(task, _Counted())).errors or not teacher.matches(own.teacher, own.teacher_weights))
+        ]
 
     def _answered(self) -> Iterator[_Answer]:
         seen = set()
@@ -124,6 +180,7 @@ class Benchmark:
                 row.get("problem_id") in self._by_id
                 and row.get("sample") in range(self.recipe.benchmark.samples)
                 and isinstance(row.get("response"), str)
+                and (self._by_id[row["problem_id"]].task not in self.unscored_tasks or _is_traced(row))
             ):
                 start = orjson.dumps(row)[:100].decode(errors="ignore")
                 raise BadInput(f"{self.responses} has a row that this benchmark did not write. Remove it: {start}")
@@ -149,7 +206,9 @@ class Benchmark:
 
     def _ask(self, responder: Responder, job: Job) -> Sequence[Reply]:
         seed = stable_seed(self.recipe.benchmark.seed, "benchmark", job.problem, job.samples[0])
-        return responder.respond(self._by_id[job.problem], seed, len(job.samples))
+        problem = self._by_id[job.problem]
+        ask = responder.trace if problem.task in self.unscored_tasks else responder.respond
+        return ask(problem, seed, len(job.samples))
 
     def run(
         self,
@@ -163,6 +222,7 @@ class Benchmark:
         write_json(self.folder / "settings.json", self.settings)
         self.summary.unlink(missing_ok=True)
         _drop_trailing_errors(self.responses)
+        forget(self.teacher_scores, missing)
         group, k = min((each.group for each in responders), default=1), self.recipe.benchmark.samples
         jobs = [
             Job(problem, tuple(samples[at : at + group]))
@@ -178,9 +238,9 @@ class Benchmark:
             summary = self._write_summary(policy.max_error_share)
             tasks = summary["tasks"]
             scores = (f"{task} {average(each)[1]:.3f}" for task, each in tasks.items() if each["scored"])
-            report(sum(each["scored"] for each in tasks.values()), "  ".join(scores))
+            lost = sum(len(job.samples) for job, _ in schedule.lost)
+            report(k * len(missing) - lost, "  ".join(scores))
         if schedule.lost:
-            lost = sum(each["errors"] for each in tasks.values())
             say(
                 f"{self.name}: {lost} samples were lost to failures, and are left out. The last: {schedule.lost[-1][1]}"
             )
@@ -199,7 +259,7 @@ class Benchmark:
         def save(results: list[tuple[Job, Sequence[Reply]]]) -> None:
             nonlocal saved
             rows = [
-                {**self._row(job.problem, sample), "status": each.status, "tokens": each.tokens, "response": each.text}
+                self._row(job.problem, sample) | _stored(each)
                 for job, replies in results
                 for sample, each in zip(job.samples, replies, strict=True)
             ]
@@ -228,22 +288,91 @@ class Benchmark:
 
     def _write_summary(self, max_error_share: float) -> Summary:
         k = self.recipe.benchmark.samples
-        tallies = {task: TaskScores(self.recipe.sampling.thinking) for task in self.problems}
+        thinking = self.recipe.sampling.thinking
+        tallies = {task: TaskScores(thinking) for task in self.problems if task not in self.unscored_tasks}
         for row in self._answered():
             problem = self._by_id[row["problem_id"]]
-            tallies[problem.task].add(problem, row["response"], row.get("status"), row.get("tokens"))
-        for name, problem in self._by_id.items():
-            for _ in range(k - tallies[problem.task].per_problem.get(name, [0, 0])[1]):
-                tallies[problem.task].add_error(name)
-        tasks = {task: tally.summary(k, max_error_share) for task, tally in tallies.items()}
+            if problem.task in tallies:
+                tallies[problem.task].add(problem, row["response"], row.get("status"), row.get("tokens"))
+        for task, tally in tallies.items():
+            for problem in self.problems[task]:
+                for _ in range(k - tally.responses_to(problem.problem_id)):
+                    tally.add_error(problem.problem_id)
+        return self._store(
+            {task: tally.summary(k, max_error_share) for task, tally in tallies.items()}, max_error_share
+        )
+
+    def _store(self, tasks: dict[str, TaskSummary], max_error_share: float) -> Summary:
+        kls = {task: self._reverse_kl(task, max_error_share) for task in self.unscored_tasks}
+        every: dict[str, TaskSummary | KlSummary] = {**tasks, **kls}
         summary: Summary = {
             "format_version": FORMAT_VERSION,
             "name": self.name,
-            "complete": all(each["complete"] for each in tasks.values()),
+            "complete": all(each["complete"] for each in every.values()),
             "max_error_share": max_error_share,
             "settings": self.settings,
-            **add_speed_and_cost(self.folder, tasks),
+            **add_speed_and_cost(self.folder, every),
             "tasks": tasks,
         }
+        if kls:
+            summary["reverse_kl"] = kls
         write_json(self.summary, summary)
+        return summary
+
+    def _answered_on(self, task: str) -> Iterator[_Answer]:
+        return (row for row in self._answered() if self._by_id[row["problem_id"]].task == task)
+
+    def _reverse_kl(self, task: str, max_error_share: float) -> KlSummary:
+        written = (
+            Written((row["problem_id"], row["sample"]), len(row["token_ids"]), row["logprob"], row.get("status"))
+            for row in self._answered_on(task)
+        )
+        scores = TeacherScores(self.teacher_scores, self.teachers[task]) if task in self.teachers else None
+        return kl_summary(written, scores, self.recipe.benchmark.samples * len(self.problems[task]), max_error_share)
+
+    def score_with(
+        self,
+        task: str,
+        scorers: Sequence[Scorer],
+        policy: BenchmarkEngines = BenchmarkEngines(),  # noqa: B008 (frozen)
+        hardware: Hardware = Hardware(),  # noqa: B008 (frozen)
+        on_tick: Callable[[], object] = lambda: None,
+    ) -> Summary:
+        """After `run`: have the task's teacher score the responses that it has not, and renew the summary."""
+        scores = TeacherScores(self.teacher_scores, self.teachers[task])
+        known = scores.read()
+        left = {
+            key: (array("i", row["prompt_ids"]), array("i", row["token_ids"]))
+            for row in self._answered_on(task)
+            if (key := (row["problem_id"], row["sample"])) not in known
+        }
+        jobs = [Job(problem, (sample,)) for problem, sample in left]
+        schedule = Schedule(jobs, [each.slots for each in scorers], {}, policy.retries, policy.backoff_s)
+        meter, saved = Meter(self.folder, hardware, is_teacher=True), 0
+
+        def ask(scorer: Scorer, job: Job) -> list[Reply]:
+            prompt, response = map(list, left[job.problem, job.samples[0]])
+            return [Reply("", None, len(response), logprob=math.fsum(scorer.logprobs(prompt, response)))]
+
+        def save(results: list[tuple[Job, Sequence[Reply]]]) -> None:
+            nonlocal saved
+            scores.add({(job.problem, job.samples[0]): replies[0].logprob for job, replies in results})
+            saved += len(results)
+
+        with progress(f"Teacher scores {self.name}", len(jobs)) as report:
+
+            def tick() -> None:
+                meter.tick()
+                report(saved, "")
+                on_tick()
+
+            try:
+                dispatch(schedule, scorers, ask, save, tick)
+            finally:
+                meter.save()
+            summary = self._store(read_json(self.summary)["tasks"], policy.max_error_share)
+            mean = summary["reverse_kl"][task]["mean"]
+            report(saved, "" if mean is None else f"{task} reverse KL {mean:z.4f}")
+        if lost := schedule.lost:
+            say(f"{self.name}: the teacher failed on {len(lost)} samples, which are left out. The last: {lost[-1][1]}")
         return summary

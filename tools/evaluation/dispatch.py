@@ -6,13 +6,15 @@ import resource
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 from opd.shared.engines.client import EngineError
-from opd.shared.engines.responder import Reply, Responder
+from opd.shared.engines.responder import Reply, Responder, Scorer
 from opd.shared.errors import BadInput
 from opd.tools.evaluation.schedule import Job, Schedule
 
 Ask = Callable[[Responder, Job], Sequence[Reply]]
+_Asked = TypeVar("_Asked", Responder, Scorer)
 _Result = tuple[int, Job, Sequence[Reply] | Exception]
 
 _TICK_S = 0.05
@@ -27,11 +29,12 @@ def _allow_sockets(count: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-class _Workers:
+class _Workers(Generic[_Asked]):
     """Daemon threads, which Ctrl-C need not wait for. Each stays with one engine and keeps its connection."""
 
-    def __init__(self, responders: Sequence[Responder], ask: Ask) -> None:
-        self.responders, self.ask = responders, ask
+    def __init__(self, responders: Sequence[_Asked], ask: Callable[[_Asked, Job], Sequence[Reply]]) -> None:
+        self.responders: Sequence[_Asked] = responders
+        self.ask: Callable[[_Asked, Job], Sequence[Reply]] = ask
         self.results: queue.SimpleQueue[_Result] = queue.SimpleQueue()
         self._inboxes: list[queue.SimpleQueue[Job | None]] = [queue.SimpleQueue() for _ in responders]
         self._threads = [0] * len(responders)
@@ -64,8 +67,8 @@ class _Workers:
 
 def dispatch(
     schedule: Schedule,
-    responders: Sequence[Responder],
-    ask: Ask,
+    responders: Sequence[_Asked],
+    ask: Callable[[_Asked, Job], Sequence[Reply]],
     save: Callable[[list[tuple[Job, Sequence[Reply]]]], None],
     on_tick: Callable[[], None],
 ) -> None:

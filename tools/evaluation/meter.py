@@ -1,13 +1,14 @@
 """`sittings.json`: the time that each start of a benchmark took, and what that cost."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from opd.shared.cost import cost_usd
 from opd.shared.files import write_json
 from opd.shared.stored import read_stored
-from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary
+from opd.shared.summaries import FORMAT_VERSION, KlSummary, Summary, TaskSummary
 from opd.tools.analysis.formulas import total
 
 _SAVE_EVERY_S = 5
@@ -27,6 +28,7 @@ class Hardware:
 class _Sitting(Hardware):
     generating_s: float = 0
     tokens: dict[str, int] = field(default_factory=dict)
+    teacher_s: float = 0
 
 
 @dataclass
@@ -43,7 +45,8 @@ def _sittings(folder: Path) -> list[_Sitting]:
 class Meter:
     """It saves as it goes, so a benchmark that is killed still owns up to its time."""
 
-    def __init__(self, folder: Path, hardware: Hardware) -> None:
+    def __init__(self, folder: Path, hardware: Hardware, is_teacher: bool = False) -> None:
+        self.is_teacher = is_teacher
         self.folder, self.hardware, self.earlier = folder, hardware, _sittings(folder)
         self.tokens: dict[str, int] = {}
         self.began = time.monotonic()
@@ -55,15 +58,17 @@ class Meter:
 
     def save(self) -> None:
         self.saved = time.monotonic()
-        own = _Sitting(**vars(self.hardware), generating_s=self.saved - self.began, tokens=self.tokens)
+        took = self.saved - self.began
+        generating_s, teacher_s = (0.0, took) if self.is_teacher else (took, 0.0)
+        own = _Sitting(**vars(self.hardware), generating_s=generating_s, tokens=self.tokens, teacher_s=teacher_s)
         write_json(self.folder / "sittings.json", {"format_version": FORMAT_VERSION, "sittings": [*self.earlier, own]})
 
 
-def add_speed_and_cost(folder: Path, tasks: dict[str, TaskSummary]) -> Summary:
+def add_speed_and_cost(folder: Path, tasks: Mapping[str, TaskSummary | KlSummary]) -> Summary:
     """Fill in each task's share, and return the totals. The tasks ran together, so they share the cost by tokens."""
     sittings = _sittings(folder)
     seconds = sum(each.generating_s for each in sittings)
-    cost = total(cost_usd(each.startup_s + each.generating_s, each.usd_per_hour) for each in sittings)
+    cost = total(cost_usd(each.startup_s + each.generating_s + each.teacher_s, each.usd_per_hour) for each in sittings)
     rate = None
     if seconds and (tokens := total(scores["generated_tokens"] for scores in tasks.values())):
         for task, scores in tasks.items():
@@ -75,6 +80,7 @@ def add_speed_and_cost(folder: Path, tasks: dict[str, TaskSummary]) -> Summary:
         "engines": sorted({each.engine for each in sittings if each.engine}),
         "startup_s": sum(each.startup_s for each in sittings),
         "generating_s": seconds,
+        "teacher_s": sum(each.teacher_s for each in sittings),
         "tokens_per_s": rate,
         "cost_usd": cost,
     }

@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 from pathlib import Path
 from statistics import fmean
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 from opd.shared.errors import BadInput
 from opd.shared.files import read_json
 from opd.shared.spec.spec import differences
-from opd.shared.statistics import paired_difference, problem_means
-from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary, by_value, miss_counts
+from opd.shared.statistics import paired_difference, paired_per_token, per_token, problem_means
+from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary, by_value, miss_counts, teacher_of
 from opd.shared.tasks.rescoring import with_by_value
 from opd.tools.evaluation.tables import UNKNOWN, shown
+from opd.tools.report.formatting import kl, kl_change
 from opd.tools.report.terminal import console, say, table
 
 _MAY_DIFFER = ("model", "weights", "seed")
@@ -31,6 +32,15 @@ class PairedTask(TypedDict):
     """The part of `difference` that is not there by value."""
 
 
+class PairedKl(TypedDict):
+    mean: float | None
+    against: float | None
+    difference: float
+    ci95: list[float] | None
+    problems: int
+    distinguishable: bool
+
+
 class Paired(TypedDict):
     """`comparison.json`."""
 
@@ -39,6 +49,7 @@ class Paired(TypedDict):
     against: str
     tasks: dict[str, PairedTask]
     cautions: list[str]
+    reverse_kl: NotRequired[dict[str, PairedKl]]
 
 
 def read_summary(given: Path) -> Summary:
@@ -48,10 +59,13 @@ def read_summary(given: Path) -> Summary:
         mend = "Give the --out of `opd benchmark`, or a folder such as RUN/benchmarks/base."
         raise BadInput(f"{given} is not a finished benchmark: it has no summary.json. {mend}")
     summary = read_json(path)
-    with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
+    with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError):
         if summary["format_version"] > FORMAT_VERSION:
             raise BadInput(f"{path} has format {summary['format_version']}, from a newer opd-bench. Upgrade.")
-        if summary["tasks"] and summary["name"] and summary["settings"]:
+        if (summary["tasks"] or summary["reverse_kl"]) and summary["name"] and summary["settings"]:
+            for found in summary.get("reverse_kl", {}).values():
+                per_token(found["per_problem"])
+                teacher_of(found)
             for scores in summary["tasks"].values():
                 problem_means(scores["per_problem"])
                 miss_counts(scores)
@@ -80,6 +94,22 @@ def _paired_task(ours: TaskSummary, theirs: TaskSummary, shared: list[str]) -> P
     return found
 
 
+def _paired_kls(ours: Summary, theirs: Summary, cautions: list[str]) -> dict[str, PairedKl]:
+    found = {}
+    for task, own in ours.get("reverse_kl", {}).items():
+        if (other := theirs.get("reverse_kl", {}).get(task)) is None:
+            continue
+        if not (shared := own["per_problem"].keys() & other["per_problem"].keys()):
+            continue
+        if teacher_of(own) != teacher_of(other):
+            cautions.append(f"{task} is left out: its teachers differ ({own['teacher']}, {other['teacher']}).")
+            continue
+        a, b = ({problem: each["per_problem"][problem] for problem in sorted(shared)} for each in (own, other))
+        means = {"mean": per_token(a)[0], "against": per_token(b)[0]}
+        found[task] = cast(PairedKl, means | dataclasses.asdict(paired_per_token(a, b)))
+    return found
+
+
 def compare(ours: Summary, theirs: Summary) -> Paired:
     """In saved responses ids are the user's own, so one id with two truths is two problems."""
     tasks = {}
@@ -93,15 +123,33 @@ def compare(ours: Summary, theirs: Summary) -> Paired:
         }
         if shared := sorted(a.keys() & b.keys()):
             tasks[task] = _paired_task(ours["tasks"][task], theirs["tasks"][task], shared)
-    if not tasks:
+    left_out: list[str] = []
+    kls = _paired_kls(ours, theirs, left_out)
+    if left_out and not tasks and not kls:
+        raise BadInput(f"{left_out[0]} Benchmark both with one --recipe.")
+    if not tasks and not kls:
         raise BadInput(
             f"{ours['name']} and {theirs['name']} share no problem, so they cannot be compared. "
             "Benchmark both on the same tasks and split."
         )
-    cautions = _cautions(ours, theirs)
-    return Paired(
+    cautions = [*_cautions(ours, theirs), *left_out]
+    paired = Paired(
         format_version=FORMAT_VERSION, name=ours["name"], against=theirs["name"], tasks=tasks, cautions=cautions
     )
+    if kls:
+        paired["reverse_kl"] = kls
+    return paired
+
+
+def _kl_row(task: str, found: PairedKl) -> list[object]:
+    verdict = "further" if found["difference"] > 0 else "nearer"
+    return [
+        task,
+        found["problems"],
+        *(UNKNOWN if mean is None else kl(mean) for mean in (found["mean"], found["against"])),
+        kl_change(found["difference"], found["ci95"]),
+        verdict if found["distinguishable"] else "not distinguishable",
+    ]
 
 
 def print_comparison(comparison: Paired) -> None:
@@ -123,7 +171,11 @@ def print_comparison(comparison: Paired) -> None:
         for task, each in shown_tasks.items()
     ]
     say(f"{comparison['name']} against {comparison['against']}, on the problems that both have:")
-    console.print(table(["task", "problems", "score", "against", "difference", "95% interval", ""], rows))
+    if rows:
+        console.print(table(["task", "problems", "score", "against", "difference", "95% interval", ""], rows))
+    if kls := comparison.get("reverse_kl"):
+        header = ["task", "problems", "reverse KL", "against", "difference [95%]", "to the teacher"]
+        console.print(table(header, [_kl_row(*each) for each in kls.items()]))
     for task, each in comparison["tasks"].items():
         if spelling := each.get("spelling"):
             say(f"{task}: of the difference of {each['difference']:+.3f}, {spelling:+.3f} is spelling.")

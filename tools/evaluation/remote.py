@@ -6,13 +6,16 @@ from typing import Any
 
 import tenacity
 
-from opd.shared.engines.chat import ChatResponder, model_card
+from opd.shared.engines.chat import ChatResponder, model_card, scorer_of
 from opd.shared.engines.client import EngineClient, EngineError
 from opd.shared.errors import BadInput
 from opd.shared.spec.loader import validated
 from opd.shared.spec.recipe import Teacher
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
+from opd.tools.evaluation.benchmark import Benchmark
+from opd.tools.evaluation.meter import Hardware
+from opd.tools.evaluation.prompt_ids import Encode
 
 KEY_VARIABLE = "OPD_API_KEY"
 _LISTING_TRIES = 4
@@ -44,7 +47,9 @@ def _identity(card: dict[str, Any]) -> str:
     return f"{card['id']} ({card['root']})" if card.get("root") not in (None, card["id"]) else str(card["id"])
 
 
-def connect(urls: Sequence[str], model: str | None, spec: Spec) -> tuple[str, list[ChatResponder]]:
+def connect(
+    urls: Sequence[str], model: str | None, spec: Spec, encode: Encode | None = None
+) -> tuple[str, list[ChatResponder]]:
     """What the served model is known by, and a responder for each server."""
     policy, recipe, key = spec.site.benchmark, spec.recipe, os.environ.get(KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
@@ -58,4 +63,19 @@ def connect(urls: Sequence[str], model: str | None, spec: Spec) -> tuple[str, li
         raise BadInput(f"The servers hold different models: {', '.join(served)}. Benchmark each by itself.")
     system = system_prompt(recipe.data)
     pairs = zip(clients, cards, strict=True)
-    return served[0], [ChatResponder(*pair, recipe.sampling, system, policy.in_flight) for pair in pairs]
+    return served[0], [ChatResponder(*pair, recipe.sampling, system, policy.in_flight, encode) for pair in pairs]
+
+
+def teacher_at(url: str, spec: Spec) -> EngineClient:
+    """The first model that the server lists, as in training."""
+    return connect([url], EngineClient(url).model, spec)[1][0].client
+
+
+def score_at_urls(benchmarks: Sequence[Benchmark], spec: Spec) -> None:
+    """By the teachers that are already up. They are not ours to pay for."""
+    policy = spec.site.benchmark
+    for each in benchmarks:
+        for task in each.awaiting_teachers():
+            if url := spec.recipe.teachers[task].url:
+                scorer = scorer_of(teacher_at(url, spec), policy.in_flight)
+                each.score_with(task, [scorer], policy, Hardware(usd_per_hour=0.0))

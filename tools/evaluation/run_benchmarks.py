@@ -11,12 +11,14 @@ from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.lock import Lock
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
+from opd.tools.analysis.weak_teachers import weak_teachers
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.fingerprint import fingerprint
 from opd.tools.evaluation.meter import Hardware
-from opd.tools.evaluation.remote import connect
+from opd.tools.evaluation.remote import connect, score_at_urls
 from opd.tools.evaluation.serving import serve_and_run
 from opd.tools.evaluation.tables import warn_of_unanswered
+from opd.tools.evaluation.teacher_scores import TeacherId
 from opd.tools.report.terminal import say
 
 
@@ -32,6 +34,21 @@ def model_folders(run: RunFolder, models: Mapping[str, str]) -> dict[str, str]:
     return {**models, **{checkpoint_name(update): str(run.checkpoint(update)) for update in run.exported_updates()}}
 
 
+def _identity(model: str, revision: str | None) -> str:
+    return f"{model}@{revision}" if revision else model
+
+
+def teacher_ids(recipe: Recipe, tasks: Sequence[str], folders: Mapping[str, str]) -> dict[str, TeacherId]:
+    """Of the tasks without a verifier."""
+    found = {}
+    for task, teacher in recipe.teachers.items():
+        if task in tasks and not recipe.is_scored(task):
+            folder = folders.get(f"teacher-{task}")
+            weights = fingerprint(Path(folder)) if folder else None
+            found[task] = TeacherId(_identity(teacher.model or str(teacher.url), teacher.revision), weights)
+    return found
+
+
 def benchmarks_of(
     run: RunFolder, models: Mapping[str, str], recipe: Recipe, tasks: Sequence[str], root: Path
 ) -> list[Benchmark]:
@@ -39,34 +56,44 @@ def benchmarks_of(
     for task in (task for task in problems if not problems[task]):
         raise BadInput(f"{task} has no {recipe.benchmark.split} problem. Use --set benchmark.split=dev.")
     folders = model_folders(run, models)
+    teachers = teacher_ids(recipe, tasks, folders)
 
     def benchmark(name: str, model: str, revision: str | None, own: Sequence[str]) -> Benchmark:
-        identity = f"{model}@{revision}" if revision else model
+        identity = _identity(model, revision)
         weights = fingerprint(Path(folders[name])) if name in folders else None
-        return Benchmark(name, identity, recipe, {task: problems[task] for task in own}, root / name, weights)
+        return Benchmark(name, identity, recipe, {task: problems[task] for task in own}, root / name, weights, teachers)
 
     return [
         benchmark("base", *recipe.models["base"], tasks),
         *(
             benchmark(f"teacher-{task}", teacher.model or str(teacher.url), teacher.revision, [task])
             for task, teacher in recipe.teachers.items()
-            if task in tasks
+            if task in tasks and recipe.is_scored(task)
         ),
         *(benchmark(name, name, None, tasks) for name in map(checkpoint_name, run.exported_updates())),
     ]
 
 
-def run_all(wanted: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock) -> None:
+def run_all(
+    wanted: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock, with_teachers: bool = True
+) -> None:
+    """Without `with_teachers`, responses that a teacher is to score are left for later."""
     left = [each for each in wanted if not each.is_done]
     if len(left) < len(wanted):
         say(f"Benchmarks: {len(wanted) - len(left)} of {len(wanted)} are done.")
     urls = {f"teacher-{task}": teacher.url for task, teacher in spec.recipe.teachers.items() if teacher.url}
-    for each in (each for each in left if each.name not in {*folders, *urls}):
-        raise RunFailed(f"The files of {each.name} ({each.model}) are gone. `opd run` fetches them again.")
-    serve_and_run([each for each in left if each.name not in urls], folders, spec, lock)
+    needed = {each.name: each.model for each in left if each.needs_responses}
+    for each in left:
+        owed = each.unscored_tasks if each.name in needed else each.awaiting_teachers()
+        needed |= {f"teacher-{task}": each.teachers[task].name for task in owed}
+    for name in (name for name in needed if name not in {*folders, *urls}):
+        raise RunFailed(f"The files of {name} ({needed[name]}) are gone. `opd run` fetches them again.")
+    serve_and_run([each for each in left if each.name not in urls], folders, spec, lock, with_teachers)
     for each in (each for each in left if each.name in urls):
         _, responders = connect([urls[each.name]], EngineClient(urls[each.name]).model, spec)
         each.run(responders, spec.site.benchmark, Hardware(responders[0].kind))
+    if with_teachers:
+        score_at_urls(left, spec)
 
 
 def _own(run: RunFolder, models: Mapping[str, str]) -> list[Benchmark]:
@@ -79,13 +106,33 @@ def has_work(run: RunFolder, models: Mapping[str, str]) -> bool:
     return any(each.conflicts() or not each.is_done for each in _own(run, models))
 
 
-def benchmark_run(run: RunFolder, models: Mapping[str, str], lock: Lock) -> None:
-    wanted = _own(run, models)
-    for each in wanted:
+def _set_aside_outdated(run: RunFolder, benchmarks: Sequence[Benchmark]) -> None:
+    for each in benchmarks:
         if each.conflicts():
             set_aside(run, each)
+
+
+def warn_of_weak_teachers(run: RunFolder, recipe: Recipe) -> None:
+    for warning in weak_teachers(run, recipe):
+        say(f"Warning: {warning}")
+
+
+def benchmark_baseline(run: RunFolder, models: Mapping[str, str], lock: Lock) -> None:
+    """Base and teachers. A reverse KL waits for the checkpoints, so that its teacher is loaded once for all."""
+    spec = run.read_spec()
+    wanted = [each for each in _own(run, models) if each.name == "base" or each.name.startswith("teacher-")]
+    _set_aside_outdated(run, wanted)
+    run_all([each for each in wanted if each.needs_responses], models, spec, lock, with_teachers=False)
+    warn_of_unanswered({each.name: read_json(each.summary) for each in wanted})
+    warn_of_weak_teachers(run, spec.recipe)
+
+
+def benchmark_run(run: RunFolder, models: Mapping[str, str], lock: Lock) -> None:
+    wanted = _own(run, models)
+    _set_aside_outdated(run, wanted)
     run_all(wanted, model_folders(run, models), run.read_spec(), lock)
     summaries = {each.name: read_json(each.summary) for each in wanted}
     warn_of_unanswered(summaries)
-    if incomplete := [name for name, summary in summaries.items() if not summary.get("complete", True)]:
+    incomplete = [each.name for each in wanted if not summaries[each.name].get("complete", True) and not each.is_done]
+    if incomplete:
         say(f"Incomplete benchmarks: {', '.join(incomplete)}. The same command asks again for what they lack.")

@@ -26,6 +26,8 @@ class TaskScores:
     """[correct, scored]."""
     errors: Counter[str] = field(default_factory=Counter)
     """By problem."""
+    unscored: Counter[str] = field(default_factory=Counter)
+    """By problem."""
     closed: list[bool] = field(default_factory=list)
     statuses: list[str | None] = field(default_factory=list)
     tokens: list[int | None] = field(default_factory=list)
@@ -33,13 +35,15 @@ class TaskScores:
     marks: Marks = field(default_factory=Marks)
 
     def add(self, problem: Problem, response: str, status: str | None, tokens: int | None) -> None:
-        given = mark(problem, response, self.thinking, status)
-        self.marks.add(problem.problem_id, given)
         counts = self.per_problem.setdefault(problem.problem_id, [0, 0])
-        counts[0] += given.strict
-        counts[1] += 1
+        if given := mark(problem, response, self.thinking, status):
+            self.marks.add(problem.problem_id, given)
+            counts[0] += given.strict
+            counts[1] += 1
+            self.credits.append(given.credit)
+        else:
+            self.unscored[problem.problem_id] += 1
         self.closed.append(THINK_END in response)
-        self.credits.append(given.credit)
         self.statuses.append(status)
         self.tokens.append(tokens)
 
@@ -47,8 +51,11 @@ class TaskScores:
         self.per_problem.setdefault(problem_id, [0, 0])
         self.errors[problem_id] += 1
 
+    def responses_to(self, problem_id: str) -> int:
+        return self.per_problem.get(problem_id, [0, 0])[1] + self.unscored[problem_id]
+
     def samples_by_problem(self) -> list[int]:
-        return [scored + self.errors[problem] for problem, (_, scored) in self.per_problem.items()]
+        return [self.responses_to(problem) + self.errors[problem] for problem in self.per_problem]
 
     @property
     def generated_tokens(self) -> int | None:
@@ -63,13 +70,14 @@ class TaskScores:
     def summary(self, k: int, max_error_share: float) -> TaskSummary:
         """Each problem weighs the same, however many of its samples were scored."""
         per_problem = dict(sorted(self.per_problem.items()))  # the order of arrival must not reach the last digit
-        means, scored, errors = list(problem_means(per_problem).values()), len(self.closed), self.errors.total()
+        means, scored, errors = list(problem_means(per_problem).values()), len(self.credits), self.errors.total()
         summary = {
             **figures(per_problem, k),
-            "complete": bool(scored) and errors <= max_error_share * (scored + errors),
+            "complete": bool(scored) and errors <= max_error_share * (len(self.closed) + errors),
             "problems": len(means),
             "scored": scored,
             "errors": errors,
+            "unscored": self.unscored.total(),
             "always": _mean([mean == 1 for mean in means]),
             "sometimes": _mean([0 < mean < 1 for mean in means]),
             "never": _mean([mean == 0 for mean in means]),

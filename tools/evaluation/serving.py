@@ -1,16 +1,17 @@
 """Starting engines for benchmarks, on this machine."""
 
 import contextlib
+import functools
 import importlib.util
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from opd.shared.engines.chat import IN_FLIGHT, ChatResponder, model_card
+from opd.shared.engines.chat import IN_FLIGHT, ChatResponder, model_card, scorer_of
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.launch import builtin_server, require_torch
 from opd.shared.engines.servers import Serving, engine_server
@@ -26,6 +27,7 @@ from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.meter import Hardware
+from opd.tools.evaluation.prompt_ids import Encode, encoder, tokenizer_in
 from opd.tools.report.terminal import progress
 
 _STRAGGLER_S = 30
@@ -83,6 +85,7 @@ def _python(spec: Spec, engine: str) -> str:
 
 def engine_processes(fleet: Fleet, models: Mapping[str, str], spec: Spec, ports: range) -> list[Process]:
     wanted, context, servers = spec.site.benchmark, spec.recipe.sampling.context_tokens, []
+    scores = not all(map(spec.recipe.is_scored, spec.recipe.teachers))
     for number, (gpus, port) in enumerate(zip(fleet.shares, ports, strict=False)):
         name = f"engine-{number}"
         if fleet.engine == "builtin":
@@ -102,7 +105,7 @@ def engine_processes(fleet: Fleet, models: Mapping[str, str], spec: Spec, ports:
             ((model, folder),) = models.items()
             in_flight = wanted.in_flight or IN_FLIGHT
             real = Path(folder).resolve()  # in a container, a link to a snapshot would be a folder of broken links
-            serving = Serving(model, real, context, fleet.tensor_parallel, wanted.memory_fraction, in_flight)
+            serving = Serving(model, real, context, fleet.tensor_parallel, wanted.memory_fraction, in_flight, scores)
             runtime = spec.site.runtime(fleet.engine).model_copy(update={"python": _python(spec, fleet.engine)})
             server = engine_server(fleet.engine, name, serving, runtime, host=HOST, port=port, gpus=gpus)
         servers.append(server.model_copy(update={"optional": len(fleet.shares) > 1}))
@@ -124,42 +127,87 @@ def _first_ready(urls: list[str], title: str, check: Callable[[], object]) -> st
     return ready[0]
 
 
-def _served_name(benchmark: Benchmark) -> str:
+def _served_name(name: str) -> str:
     """A leading dash would be read as a flag, and to SGLang a colon names an adapter."""
-    return re.sub(r"^-|[^\w./-]", "_", benchmark.name)
+    return re.sub(r"^-|[^\w./-]", "_", name)
 
 
-def _serve(fleet: Fleet, benchmarks: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock) -> None:
-    policy, recipe, began = spec.site.benchmark, spec.recipe, time.monotonic()
-    system = system_prompt(recipe.data)
-    with contextlib.ExitStack() as stack:
-        ports = stack.enter_context(claimed_ports())
-        models = {_served_name(each): folders[each.name] for each in benchmarks}
+@dataclass
+class _Engines:
+    fleet: Fleet
+    spec: Spec
+    urls: list[str]
+    first: str
+    """One that is known to be up."""
+    check: Callable[[], object]
+    """The last engine's death ends the work, with its log."""
+    paid_until: float
+
+    def _clients(self, name: str) -> list[EngineClient]:
+        return [EngineClient(url, _served_name(name), self.spec.site.benchmark.request_timeout) for url in self.urls]
+
+    def _hardware(self) -> Hardware:
+        price = usd_per_hour(self.spec, self.fleet.gpus)
+        return Hardware(self.fleet.engine, self.fleet.gpus or None, price, time.monotonic() - self.paid_until)
+
+    def sample(self, benchmark: Benchmark, encode: Encode | None) -> None:
+        policy, recipe = self.spec.site.benchmark, self.spec.recipe
+        card, system = model_card(EngineClient(self.first, _served_name(benchmark.name))), system_prompt(recipe.data)
+        responders = [
+            ChatResponder(client, card, recipe.sampling, system, policy.in_flight, encode)
+            for client in self._clients(benchmark.name)
+        ]
+        benchmark.run(responders, policy, self._hardware(), self.check)
+        self.paid_until = time.monotonic()
+
+    def score(self, teacher: str, task: str, benchmarks: Sequence[Benchmark]) -> None:
+        policy = self.spec.site.benchmark
+        scorers = [scorer_of(client, policy.in_flight) for client in self._clients(teacher)]
+        for each in benchmarks:
+            if task in each.awaiting_teachers():
+                each.score_with(task, scorers, policy, self._hardware(), self.check)
+                self.paid_until = time.monotonic()
+
+
+@contextlib.contextmanager
+def _started(fleet: Fleet, folders: Mapping[str, str], spec: Spec, lock: Lock) -> Iterator[_Engines]:
+    began = time.monotonic()
+    with claimed_ports() as ports:
+        models = {_served_name(name): folder for name, folder in folders.items()}
         plan = Plan(processes=engine_processes(fleet, models, spec, ports))
         attempt = new_attempt(lock.folder, Start(stage="benchmark", gpus=fleet.gpus))
-        running = stack.enter_context(launched(attempt, plan, spec.site, lock))
-        urls = [f"http://{HOST}:{process.ports[0]}" for process in plan.processes]
-        first = _first_ready(urls, f"Starting {fleet.engine}", running.has_ended)
-        for each in benchmarks:
-            card = model_card(EngineClient(first, _served_name(each)))
-            clients = [EngineClient(url, _served_name(each), policy.request_timeout) for url in urls]
-            responders = [ChatResponder(client, card, recipe.sampling, system, policy.in_flight) for client in clients]
-            price = usd_per_hour(spec, fleet.gpus)
-            hardware = Hardware(fleet.engine, fleet.gpus or None, price, time.monotonic() - began)
-            each.run(responders, policy, hardware, running.has_ended)  # the last engine's death ends it with its log
-            began = time.monotonic()
+        with launched(attempt, plan, spec.site, lock) as running:
+            urls = [f"http://{HOST}:{process.ports[0]}" for process in plan.processes]
+            first = _first_ready(urls, f"Starting {fleet.engine}", running.has_ended)
+            yield _Engines(fleet, spec, urls, first, running.has_ended, began)
 
 
-def serve_and_run(benchmarks: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock) -> None:
-    """All the GPUs serve one model at a time. The built-in server changes models without starting again."""
+def serve_and_run(
+    benchmarks: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock, with_teachers: bool = True
+) -> None:
+    """All the GPUs serve one model at a time. The built-in server changes models without starting again.
+
+    A teacher in `folders` that scores the others' responses comes after them, so that it is loaded once.
+    """
     fleet = Fleet.of(spec)
     for each in benchmarks:
-        if not each.missing():  # it was stopped just before its summary
+        if each.needs_responses and not each.missing():  # it was stopped just before its summary
             each.run([], spec.site.benchmark)
-    left = [each for each in benchmarks if not each.is_done]
-    if left and fleet.engine == "builtin":
+    work: dict[str, Callable[[_Engines], None]] = {}
+    owed: list[str] = []
+    for each in benchmarks:
+        if each.needs_responses and each.name in folders:
+            encode = encoder(each.recipe, each.problems, functools.partial(tokenizer_in, Path(folders[each.name])))
+            work[each.name] = functools.partial(_Engines.sample, benchmark=each, encode=encode)
+        owed += each.unscored_tasks if each.name in work else each.awaiting_teachers()
+    for task in owed if with_teachers else ():
+        if (name := f"teacher-{task}") in folders:
+            work[name] = functools.partial(_Engines.score, teacher=name, task=task, benchmarks=benchmarks)
+    sittings = [[name] for name in work]
+    if work and fleet.engine == "builtin":
         require_torch()
-        _serve(fleet, left, folders, spec, lock)
-    else:
-        for each in left:
-            _serve(fleet, [each], folders, spec, lock)
+        sittings = [list(work)]
+    for names in sittings:
+        with _started(fleet, {name: folders[name] for name in names}, spec, lock) as engines:
+            for name in names:
+                work[name](engines)

@@ -1,17 +1,20 @@
 """`opd benchmark`: of a model, of a run's models, of a server, or of saved responses."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from opd.hosted.prompts import tokenizer_of
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import write_json
 from opd.shared.hub import download
+from opd.shared.models.tokens import Tokenizer
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.fields import local_path
-from opd.shared.spec.recipe import is_folder, model_source
+from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder, model_source
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import note_spend
 from opd.shared.summaries import Summary
@@ -22,9 +25,10 @@ from opd.tools.evaluation.fingerprint import fingerprint
 from opd.tools.evaluation.meter import Hardware
 from opd.tools.evaluation.paired import Paired, compare, print_comparison, read_summary
 from opd.tools.evaluation.placing import check_engines, sized, submit
-from opd.tools.evaluation.remote import connect
+from opd.tools.evaluation.prompt_ids import encoder, require_same_tokens, tokenizer_in
+from opd.tools.evaluation.remote import connect, score_at_urls, teacher_at
 from opd.tools.evaluation.request import Request
-from opd.tools.evaluation.run_benchmarks import benchmarks_of, model_folders, run_all
+from opd.tools.evaluation.run_benchmarks import benchmarks_of, model_folders, run_all, teacher_ids
 from opd.tools.evaluation.saved import score_saved
 from opd.tools.evaluation.serving import serve_and_run, usd_per_hour
 from opd.tools.evaluation.tables import print_benchmark, print_models
@@ -80,17 +84,51 @@ def _of_saved(request: Request, path: Path) -> Summary:
     return summary
 
 
+def _not_miniature(source: str, key: str) -> None:
+    if source.startswith(MINIATURE):
+        raise BadInput(f"{key}: {source} exists only within a run. Benchmark the run, or --set {key}=FOLDER.")
+
+
+def _teacher_folders(spec: Spec, tasks: Sequence[str], student: Callable[[], Tokenizer]) -> dict[str, str]:
+    """Of those that we serve, for the tasks without a verifier. What is wrong with one shows before any sampling."""
+    folders = {}
+    for task in (task for task in tasks if not spec.recipe.is_scored(task)):
+        teacher = spec.recipe.teachers[task]
+        if teacher.model is None:
+            teacher_at(str(teacher.url), spec)
+            continue
+        _not_miniature(teacher.model, f"tasks.{task}.teacher.model")
+        folder = _model_folder(f"{teacher.model}@{teacher.revision}" if teacher.revision else teacher.model)
+        require_same_tokens(student(), folder, task)
+        folders[f"teacher-{task}"] = str(folder)
+    return folders
+
+
+def _student_tokenizer(recipe: Recipe) -> Tokenizer:
+    _not_miniature(recipe.student.model, "student.model")
+    return tokenizer_of(recipe.student)
+
+
 def _of_server(request: Request) -> Summary:
-    request.refuse("to a server that is already up", *_LAUNCHING)
     spec, out = request.spec(), request.folder()
-    problems = _problems(request, spec)
-    identity, responders = connect(request.urls, request.model, spec)
-    benchmark = Benchmark(responders[0].client.model, identity, spec.recipe, problems, out)
-    with locked(out):
+    recipe, tasks = spec.recipe, request.chosen_tasks(spec.recipe)
+    serves_teacher = any(recipe.teachers[task].model for task in tasks if not recipe.is_scored(task))
+    request.refuse("to a server that is already up", *(["slurm"] if serves_teacher else _LAUNCHING))
+    if serves_teacher:
+        check_engines(request, spec)
+    problems, tokenizer = _problems(request, spec), functools.cache(lambda: _student_tokenizer(recipe))
+    folders = _teacher_folders(spec, tasks, tokenizer)
+    identity, responders = connect(request.urls, request.model, spec, encoder(recipe, problems, tokenizer))
+    teachers = teacher_ids(recipe, tasks, folders)
+    benchmark = Benchmark(responders[0].client.model, identity, recipe, problems, out, teachers=teachers)
+    with locked(out) as lock:
         _refuse_conflicts([benchmark])
-        if not benchmark.is_done:
+        if benchmark.needs_responses:
             hardware = Hardware(responders[0].kind, request.gpus, usd_per_hour(spec, request.gpus))
             benchmark.run(responders, spec.site.benchmark, hardware)
+        if serves_teacher:
+            serve_and_run([benchmark], folders, spec, lock)
+        score_at_urls([benchmark], spec)
     return read_summary(out)
 
 
@@ -115,11 +153,15 @@ def _of_model(request: Request, model: str) -> Results:
         raise BadInput(f"{folder} holds no weights. Give a folder with *.safetensors files.")
     is_snapshot = folder.parent.name == "snapshots"  # of the hub's cache, and named after its commit
     name = folder.parents[1].name.removeprefix("models--").replace("--", "/") if is_snapshot else folder.name
-    benchmark = Benchmark(name, "checkpoint", spec.recipe, problems, out, weights)
+    folders = _teacher_folders(spec, list(problems), functools.cache(lambda: tokenizer_in(folder)))
+    teachers = teacher_ids(spec.recipe, list(problems), folders)
+    name = f"{name}-student" if name in folders else name
+    benchmark = Benchmark(name, "checkpoint", spec.recipe, problems, out, weights, teachers)
     with locked(out) as lock:
         _refuse_conflicts([benchmark])
         if not request.slurm:
-            serve_and_run([benchmark], {name: str(folder)}, spec, lock)
+            serve_and_run([benchmark], {name: str(folder), **folders}, spec, lock)
+            score_at_urls([benchmark], spec)
     if needs_job := request.slurm and not benchmark.is_done:
         submit(request, spec, folder, out)
     return Results.of(read_summary(out), needs_job)
@@ -195,5 +237,9 @@ def run_request(request: Request) -> None:
     if results.paired:
         print_comparison(results.paired)
     was_sampled = results.run_folder or (request.out and not request.responses)
-    if was_sampled and not all(summary["complete"] for summary in results.summaries.values()):
+    incomplete = [summary for summary in results.summaries.values() if not summary["complete"]]
+    if was_sampled and incomplete:
+        tasks = [scores for summary in incomplete for scores in summary["tasks"].values()]
+        if any(scores.get("unscored") and not scores["scored"] for scores in tasks):
+            raise RunFailed("A verifier scored no response at all. Mend it, and choose another --out.")
         raise RunFailed("The result is incomplete. The same command asks again for what is missing.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from opd.tools.analysis.divergence import kl_curve
 from opd.tools.analysis.entries import Entry, Member
 from opd.tools.analysis.formulas import mean
 from opd.tools.analysis.schema import also_as_dicts
@@ -14,6 +15,7 @@ from opd.tools.analysis.spending import PARTS
 from opd.tools.analysis.verdict import Gap
 from opd.tools.report import drawing
 from opd.tools.report.document import Chart
+from opd.tools.report.formatting import KL_AXIS
 
 _WIDTH = 4.4
 _HATCHES = ["///", "", "...", "\\\\\\", "xxx", "---"]
@@ -55,11 +57,7 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
         if not curves:
             absent.append(entry.key)
         for number, points in enumerate(curves):
-            spent, scores, _ = zip(*points, strict=True)
-            axes.plot(spent, scores, label="" if number else entry.caption, linewidth=1.3, **drawing.look(index))
-            for x, _, interval in points:
-                if interval:
-                    axes.vlines(x, interval[0], interval[1], color=drawing.colour(index), linewidth=1)
+            drawing.with_intervals(axes, points, index, "" if number else entry.caption)
         for member in entry.members if curves else ():
             if valued := list(_points(member, task, column, is_by_value=True)):
                 axes.plot(*list(zip(*valued, strict=True))[:2], alpha=0.35, linewidth=1.3, **drawing.look(index))
@@ -72,6 +70,27 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     axes.set_xlim(-0.03 * axes.dataLim.x1, 1.05 * axes.dataLim.x1)
     left_out = f" Left out for want of a score or a cost: {', '.join(absent)}." if absent else ""
     return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval.{pale}{left_out}")
+
+
+def _kl_points(member: Member, task: str, column: str) -> Iterator[drawing.Point]:
+    for update, found in kl_curve(member.typed.summary.reverse_kl, task):
+        if (spent := spent_until(member.typed.updates, update, column)) is not None:
+            yield spent, found.mean, found.ci95
+
+
+def kl_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
+    column, unit = ("cost_usd", "$") if _is_priced(entries) else ("window_s", "seconds")
+    axes = _axes()
+    for index, entry in enumerate(entries):
+        curves = [each for member in entry.members if (each := list(_kl_points(member, task, column))) and each[-1][0]]
+        for number, points in enumerate(curves):
+            drawing.with_intervals(axes, points, index, "" if number else entry.caption)
+    if not axes.lines:
+        return None
+    axes.set(xlabel=f"{unit} spent, with start-up", ylabel=KL_AXIS)
+    axes.set_ylim(bottom=min(0, 1.08 * axes.dataLim.y0))
+    caption = "To the teacher, on held-out prompts: each benchmarked checkpoint, with its 95% interval."
+    return _chart(axes, f"{task}: reverse KL", caption)
 
 
 def spending(entries: Sequence[Entry]) -> Chart | None:
@@ -105,7 +124,7 @@ def per_update(entries: Sequence[Entry], column: str, title: str) -> Chart | Non
 
 
 @also_as_dicts
-def paired(gaps: list[Gap], task: str) -> Chart | None:
+def paired(gaps: list[Gap], task: str, measure: str = "score") -> Chart | None:
     """Between entries where there are several, since the gains over the base would dwarf those differences."""
     own = [gap for gap in gaps if gap.task == task and gap.ci95]
     own = [gap for gap in own if gap.b != "base"] or own
@@ -120,6 +139,6 @@ def paired(gaps: list[Gap], task: str) -> Chart | None:
         axes.plot(gap.difference, row, "o", markersize=8, color=drawing.colour(0), markerfacecolor=fill)
     axes.axvline(0, color=drawing.GREY, linewidth=1)
     axes.set_yticks(range(len(own)), [f"{gap.a} \u2212 {gap.b}" for gap in own])
-    axes.set(xlabel="difference in score", ylim=(len(own) - 0.5, -0.5))
+    axes.set(xlabel=f"difference in {measure}", ylim=(len(own) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=5)
     return _chart(axes, task, "95% intervals: thick over problems, thin over seeds. An open dot is within the noise.")

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 
 from opd.shared.files import write_bytes
 from opd.shared.summaries import average
+from opd.tools.analysis.divergence import kl_curve
 from opd.tools.analysis.formulas import ratio
-from opd.tools.analysis.schema import CaseStudy, Row, Scores, also_as_dicts
+from opd.tools.analysis.schema import CaseStudy, Kls, Row, Scores, also_as_dicts
 from opd.tools.analysis.scores import curve, scores_by_value, whole_score
 from opd.tools.report import drawing, formatting
 
@@ -106,6 +107,15 @@ def _draw_benchmarks(axes: Axes, benchmarks: Scores, tasks: list[str]) -> None:
     drawing.title_and_legend(axes, f"Benchmark {measure} (level lines: teachers)")
 
 
+def _draw_kls(axes: Axes, kls: Kls, tasks: list[str]) -> None:
+    for index, task in enumerate(tasks):
+        if points := [(update, found.mean, found.ci95) for update, found in kl_curve(kls, task)]:
+            drawing.with_intervals(axes, points, index, task)
+    drawing.by_update(axes)
+    axes.set_ylabel("nats per token")
+    drawing.title_and_legend(axes, "Held-out reverse KL (lower is better)")
+
+
 def _heading(study: CaseStudy, columns: int) -> tuple[str, str]:
     meta = study.meta
     title = f"{meta.name}: {meta.framework} on {meta.layout}, recipe {meta.recipe['name']}"
@@ -123,7 +133,8 @@ def write_dashboard(study: CaseStudy, path: Path) -> None:
     rows, benchmarks, tasks = study.updates, study.summary.benchmarks, list(study.meta.recipe["tasks"])
     panels = [panel for panel in PANELS if panel.labels(rows)]
     has_scores = any(whole_score(benchmarks, model, task) is not None for model in benchmarks for task in tasks)
-    count = len(panels) + has_scores
+    has_kls = any(any(kl_curve(study.summary.reverse_kl, task)) for task in tasks)
+    count = len(panels) + has_scores + has_kls
     columns = 4 if count > 9 else 3
     title, facts = _heading(study, columns)
     title_inches = 0.2 + 0.26 * len(title.splitlines())
@@ -141,7 +152,9 @@ def write_dashboard(study: CaseStudy, path: Path) -> None:
 
         if has_scores:
             _draw_benchmarks(place(0), benchmarks, tasks)
-        for number, panel in enumerate(panels, has_scores):
+        if has_kls:
+            _draw_kls(place(int(has_scores)), study.summary.reverse_kl, tasks)
+        for number, panel in enumerate(panels, count - len(panels)):
             panel.draw(place(number), rows, tasks)
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=100)

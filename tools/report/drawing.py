@@ -61,6 +61,18 @@ def line(axes: Axes, updates: Sequence[int], values: Sequence[float | None], ind
     axes.plot(middles, means, label=label, linewidth=1.6, color=style["color"], ls=style["ls"])
 
 
+Point = tuple[float, float, list[float] | None]
+"""x, y, and the interval of y."""
+
+
+def with_intervals(axes: Axes, points: Sequence[Point], index: int, label: str) -> None:
+    x, y, _ = zip(*points, strict=True)
+    axes.plot(x, y, label=label, linewidth=1.3, **look(index))
+    for at, _, interval in points:
+        if interval:
+            axes.vlines(at, interval[0], interval[1], color=colour(index), linewidth=1)
+
+
 def _short(value: float, _: object) -> str:
     return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k" if abs(value) >= 1e3 else f"{value:g}"
 

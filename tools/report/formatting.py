@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from opd.shared.summaries import TaskSummary, average
-from opd.tools.analysis.schema import Bottleneck, CaseStudy, Meta, Scores, also_as_dicts
+from opd.tools.analysis.schema import Bottleneck, CaseStudy, HeldOutKl, Kls, Meta, Scores, also_as_dicts
 from opd.tools.analysis.scores import scores_by_value, whole_score
 
 UNKNOWN = "n/a"
+KL_HEADING = "reverse KL [95%], lower is better"
+KL_AXIS = "nats per token (lower is better)"
 UNCONTROLLED = "This is not a controlled comparison: a difference need not be the framework's doing."
 
 
@@ -41,7 +43,34 @@ def score(scores: TaskSummary | None) -> str:
     if not scores or (value := average(scores)[1]) is None:
         return ""
     interval = " [{:.2f}, {:.2f}]".format(*bounds) if (bounds := scores.get("ci95")) else ""
-    return f"{value:.3f}{interval}{'' if scores.get('complete', True) else ' (incomplete)'}"
+    left_out = f" ({count:,} unscored)" if (count := scores.get("unscored")) else ""
+    return f"{value:.3f}{interval}{left_out}{'' if scores.get('complete', True) else ' (incomplete)'}"
+
+
+def kl(mean: float, bounds: list[float] | None = None, is_complete: bool = True) -> str:
+    interval = f" [{bounds[0]:z.4f}, {bounds[1]:z.4f}]" if bounds else ""
+    return f"{mean:z.4f}{interval}{'' if is_complete else ' (incomplete)'}"
+
+
+def held_out_kl(found: HeldOutKl | None) -> str:
+    return kl(found.mean, found.ci95, found.complete) if found else ""
+
+
+def kl_change(change: float | None, bounds: list[float] | None) -> str:
+    interval = f" [{bounds[0]:+z.4f}, {bounds[1]:+z.4f}]" if bounds else ""
+    return "" if change is None else f"{change:+z.4f}{interval}"
+
+
+def _kl_changes(kls: Kls) -> Iterator[str]:
+    for task, models in kls.items():
+        base, final = models.get("base"), models.get("final")
+        if base and final and final.change is not None:
+            verdict = "further from" if final.change > 0 else "nearer to"
+            outcome = f"The student is {verdict} its teacher." if final.is_clear else "That is within the noise."
+            yield (
+                f"{task}: the held-out reverse KL went from {kl(base.mean)} to {kl(final.mean)} nats a token, a change "
+                f"of {kl_change(final.change, final.change_ci95)}. {outcome}"
+            )
 
 
 @also_as_dicts
@@ -82,6 +111,7 @@ def answers(study: CaseStudy) -> Iterator[str]:
     if summary.filtered_ratio:
         yield f"{summary.filtered_ratio:.0%} of the finished samples were dropped as stale."
     yield from _gains(summary.benchmarks)
+    yield from _kl_changes(summary.reverse_kl)
     for task, target in summary.targets.items():
         if target.update is None:
             yield f"{task}: no fully benchmarked checkpoint reached {target.score:.3g}."

@@ -11,6 +11,7 @@ from opd.tools.analysis.report_schema import Report
 from opd.tools.analysis.schema import Scores, Target, also_as_dicts
 from opd.tools.analysis.scores import scores_by_value, whole_score
 from opd.tools.analysis.spending import parts_to_show
+from opd.tools.analysis.verdict import Gap
 from opd.tools.report import charts, formatting
 from opd.tools.report.document import Block, Chart, Charts, Items, Section, Table, Text
 from opd.tools.report.formatting import UNKNOWN, duration, shown, usd
@@ -84,9 +85,21 @@ def _reached(runs: list[Target]) -> str:
     return formatting.amount(mean(run.usd for run in hits), mean(run.seconds for run in hits)) + some
 
 
+def _kl(entry: Entry, model: str, task: str) -> str:
+    if len(entry.members) == 1:
+        return formatting.held_out_kl(entry.members[0].typed.summary.reverse_kl.get(task, {}).get(model)) or UNKNOWN
+    found = [each.mean for each in entry.kls(model, task)]
+    return shown(mean(found), f"{{:z.4f}} (mean of {len(found)})")
+
+
 def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     tasks = tasks_of(entries)
-    yield _charts(*(charts.quality_against_cost(entries, task) for task in tasks))
+    has_kls = {task for entry in entries for member in entry.members for task in member.typed.summary.reverse_kl}
+    kl_tasks = [task for task in tasks if task in has_kls]
+    yield _charts(
+        *(charts.quality_against_cost(entries, task) for task in tasks),
+        *(charts.kl_against_cost(entries, task) for task in kl_tasks),
+    )
     rows = {}
     strict = [[member.typed.summary.benchmarks for member in entry.members] for entry in entries]
     valued = [list(map(scores_by_value, runs)) for runs in strict]
@@ -96,39 +109,62 @@ def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
             rows[f"{task}, {label}, by value"] = [_final(runs, model, task) for runs in valued]
         if target := report.targets.get(task):
             rows[f"{task}, to {target.score:.3g}"] = [_reached(target.entries[each.key]) for each in entries]
-    if not (scores := list(_side_by_side(entries, "Score [95% interval]", rows))):
+    if not (scores := list(_side_by_side(entries, "Score [95% interval]", rows))) and not kl_tasks:
         yield Text("No run has a benchmark score.")
     yield from scores
+    rows = {
+        f"{task}, {model}": [_kl(entry, model, task) for entry in entries]
+        for task in kl_tasks
+        for model in ("final", "base")
+    }
+    yield from _side_by_side(entries, "Held-out reverse KL [95% interval]", rows)
+    if kl_tasks:
+        yield Text(
+            "A task without a verifier is measured by the reverse KL to its teacher, in nats per token. Lower is "
+            "better, and 0 is the teacher itself. It shows nearness to the teacher, and not that the teacher is right.",
+            "small",
+        )
     rows = {label: [_figure(entry, say, name) for entry in entries] for name, (label, say) in _FIGURES.items()}
     yield from _side_by_side(entries, "Cost and speed", rows)
 
 
-def _interval(bounds: list[float] | None) -> str:
-    return "[{:+.3f}, {:+.3f}]".format(*bounds) if bounds else UNKNOWN
+def _interval(bounds: list[float] | None, digits: int = 3) -> str:
+    return f"[{bounds[0]:+.{digits}f}, {bounds[1]:+.{digits}f}]" if bounds else UNKNOWN
+
+
+def _gap_table(gaps: list[Gap], title: str, digits: int) -> Table:
+    rows = [
+        [
+            f"{gap.a} \u2212 {gap.b}, {gap.task}",
+            "clear" if gap.distinguishable else "noise",
+            f"{gap.difference:+.{digits}f}",
+            _interval(gap.ci95, digits),
+            _interval(gap.seed_ci95, digits),
+            str(gap.problems),
+        ]
+        for gap in gaps
+    ]
+    return Table(["Pair", "Finding", title, "Over problems", "Over seeds", "Problems"], rows, text_columns=2)
 
 
 def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    if not (gaps := [gap for gap in report.paired if gap.ci95]):
+    gaps, kl_gaps = ([gap for gap in each if gap.ci95] for each in (report.paired, report.paired_kl))
+    if not gaps and not kl_gaps:
         yield Text("Pairing needs two benchmarks of the same problems, with each problem's result. There are none.")
         return
     yield Text(
         "Final scores, compared problem by problem, which takes out how much the problems differ. A difference is "
         "clear when zero lies outside its 95% interval over problems, and over seeds where there are several."
     )
-    yield _charts(*(charts.paired(gaps, task) for task in tasks_of(entries)))
-    rows = [
-        [
-            f"{gap.a} \u2212 {gap.b}, {gap.task}",
-            "clear" if gap.distinguishable else "noise",
-            f"{gap.difference:+.3f}",
-            _interval(gap.ci95),
-            _interval(gap.seed_ci95),
-            str(gap.problems),
-        ]
-        for gap in gaps
-    ]
-    yield Table(["Pair", "Finding", "Difference", "Over problems", "Over seeds", "Problems"], rows, text_columns=2)
-    if len(gaps) < len(report.paired):
+    yield _charts(
+        *(charts.paired(gaps, task) for task in tasks_of(entries)),
+        *(charts.paired(kl_gaps, task, "reverse KL (lower is better)") for task in tasks_of(entries)),
+    )
+    if gaps:
+        yield _gap_table(gaps, "Difference", 3)
+    if kl_gaps:
+        yield _gap_table(kl_gaps, "Reverse KL (lower is better)", 4)
+    if len(gaps) + len(kl_gaps) < len(report.paired) + len(report.paired_kl):
         yield Text("Pairs are left out where one has no results by problem, or has other problems.", "small")
 
 
@@ -167,6 +203,8 @@ def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     rows = []
     for each in report.seeds:
         label, say = _FIGURES.get(each.measure, (each.measure.removeprefix("score."), _as("{:.3f}")))
+        if each.measure.startswith("reverse_kl."):
+            label, say = f"reverse KL on {each.measure.removeprefix('reverse_kl.')}", _as("{:z.4f}")
         figures = (each.mean, each.sd, min(each.values), max(each.values))
         rows.append([f"{each.entry}, {label}", *map(say, figures), str(len(each.values))])
     if rows:
@@ -243,4 +281,7 @@ def sections(report: Report, entries: Sequence[Entry]) -> list[Section]:
         "Time and money": _time_and_money,
         "Runs": _runs,
     }
+    studies = [member.typed.summary for entry in entries for member in entry.members]
+    if any(each.reverse_kl for each in studies) and not any(any(each.benchmarks.values()) for each in studies):
+        del writers["Learning or spelling"]  # no answer is judged
     return [Section(title, list(write(report, entries))) for title, write in writers.items()]

@@ -5,7 +5,7 @@ from pathlib import Path
 from opd.shared.run_folder import RunFolder
 from opd.shared.summaries import average
 from opd.tools.analysis.report_schema import Report
-from opd.tools.analysis.schema import CaseStudy, Scores, also_as_dicts
+from opd.tools.analysis.schema import CaseStudy, Kls, Scores, also_as_dicts
 from opd.tools.analysis.scores import scores_by_value
 from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import formatting
@@ -24,6 +24,15 @@ def print_benchmarks(benchmarks: Scores) -> None:
         console.print(table([f"{next(iter(tasks.values()))} [95% interval]", *columns], rows))
 
 
+def _print_kls(kls: Kls) -> None:
+    for task, models in kls.items():
+        rows = [
+            [model, formatting.held_out_kl(each), formatting.kl_change(each.change, each.change_ci95)]
+            for model, each in models.items()
+        ]
+        console.print(table([task, formatting.KL_HEADING, "change from base [95%]"], rows))
+
+
 def _print_spending(study: CaseStudy) -> None:
     summary = study.summary
     if summary.total.seconds is None and summary.total.usd is None:
@@ -39,6 +48,7 @@ def _print_spending(study: CaseStudy) -> None:
 @also_as_dicts
 def print_summary(study: CaseStudy, run: RunFolder, saved_as: Path | None = None) -> None:
     print_benchmarks(study.summary.benchmarks)
+    _print_kls(study.summary.reverse_kl)
     _print_spending(study)
     say("\n".join([*formatting.answers(study), *formatting.remarks(study.meta), ""]))
     files = {

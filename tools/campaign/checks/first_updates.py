@@ -19,6 +19,7 @@ from opd.shared.run_models import Models
 from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.notices import warn
 from opd.shared.spec.spec import Spec
+from opd.tools.analysis.weak_teachers import weak_teachers
 from opd.tools.campaign.run_sets import borrow_benchmarks
 
 
@@ -48,6 +49,8 @@ class UpdateChecks:
             self.probe.start()
         if update.update == 1:
             borrow_benchmarks(self.run, self.spec)  # in a set, an earlier member has scored the base
+            for warning in weak_teachers(self.run, self.spec.recipe) if self.spec.layout.place.has_queue else ():
+                warn(self.attempt, warning)
         samples = itertools.takewhile(
             lambda each: each.update <= update.update, self.adapter.samples(self.attempt.path)
         )

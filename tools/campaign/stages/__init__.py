@@ -2,12 +2,21 @@
 
 from opd.shared.run_folder import RunFolder
 from opd.tools.campaign import record
-from opd.tools.campaign.stages import benchmarking, checking, converting, exporting, fetching, reporting, training
+from opd.tools.campaign.stages import (
+    baseline,
+    benchmarking,
+    checking,
+    converting,
+    exporting,
+    fetching,
+    reporting,
+    training,
+)
 from opd.tools.campaign.stages.stage import Stage
 
 STAGES = {
     module.STAGE.name: module.STAGE
-    for module in (fetching, checking, converting, training, exporting, benchmarking, reporting)
+    for module in (fetching, checking, converting, baseline, training, exporting, benchmarking, reporting)
 }
 
 
