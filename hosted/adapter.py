@@ -18,6 +18,7 @@ from opd.shared.plan import Deviation, Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.hosted import HostedTeacher
+from opd.shared.spec.lora import check_one_rank, hosted_lora
 from opd.shared.spec.spec import Spec
 
 
@@ -34,7 +35,7 @@ def _map_recipe(ledger: Ledger) -> None:
     recipe, adam, sampling = spec.recipe, spec.recipe.optimizer, spec.recipe.sampling
     note_loop(ledger)
     ledger.note("student.model", "base_model", model_id(spec))
-    ledger.note(FRAMEWORK, "rank", recipe.hosted.lora_rank)
+    ledger.note("lora" if recipe.lora else FRAMEWORK, "rank", hosted_lora(recipe).rank)
     ledger.note("loss", "loss_fn", "importance_sampling")  # the service computes it, so it has not been measured
     ledger.note("optimizer.lr", "AdamParams.learning_rate", adam.lr)
     ledger.note("optimizer.betas", "AdamParams.beta1, beta2", list(adam.betas))
@@ -58,7 +59,16 @@ def _map_recipe(ledger: Ledger) -> None:
 
 class HostedAdapter(Adapter):
     trains_lora = True
+    follows = frozenset({"lora", "tasks.weight"})
     sdk_module: str
+
+    def with_defaults(self, spec: Spec) -> Spec:
+        check_one_rank(spec.recipe)
+        return spec
+
+    def map_alpha(self, ledger: Ledger, alpha: float) -> None:
+        """For a recipe that gives `lora`."""
+        ledger.deviate("lora", "The service chooses alpha.")
 
     @abstractmethod
     def check(self, spec: Spec) -> None:
@@ -79,16 +89,20 @@ class HostedAdapter(Adapter):
 
     def deviations(self, spec: Spec) -> Iterator[Deviation]:
         recipe = spec.recipe
-        yield Deviation(
-            field="student",
-            reason=f"A LoRA of rank {recipe.hosted.lora_rank} is trained, not all the weights. The service chooses the "
-            "revision and the hardware.",
-        )
-        yield Deviation(
-            field="optimizer.lr",
-            reason=f"{recipe.optimizer.lr:g} is a LoRA's rate. It takes about ten times that of full fine-tuning, so "
-            "the two do not compare.",
-        )
+        if recipe.lora:
+            yield Deviation(field="student", reason="The service chooses the revision and the hardware.")
+            yield Deviation(field="lora", reason="The output head has a LoRA too.")
+        else:
+            yield Deviation(
+                field="student",
+                reason=f"A LoRA of rank {recipe.hosted.lora_rank} is trained, not all the weights. The service chooses "
+                "the revision and the hardware.",
+            )
+            yield Deviation(
+                field="optimizer.lr",
+                reason=f"{recipe.optimizer.lr:g} is a LoRA's rate. It takes about ten times that of full fine-tuning, "
+                "so the two do not compare.",
+            )
         for task, teacher in recipe.teachers.items():
             own = _origin(recipe.hosted.teacher(task))
             yield Deviation(
@@ -122,6 +136,8 @@ class HostedAdapter(Adapter):
         self.check(spec)
         ledger = Ledger(spec)
         _map_recipe(ledger)
+        if spec.recipe.lora:
+            self.map_alpha(ledger, spec.recipe.lora.alpha)
         return Plan(processes=[], settings=ledger.settings, deviations=[*self.deviations(spec), *ledger.deviations])
 
     def updates(self, attempt: Path) -> list[Update]:

@@ -20,6 +20,8 @@ from opd.shared.errors import OpdError, RunFailed
 from opd.shared.health import Health
 from opd.shared.models.completion import Completion
 from opd.shared.run_folder import RunFolder
+from opd.shared.spec.lora import hosted_lora
+from opd.shared.spec.recipe import Lora
 from opd.shared.spec.spec import Spec
 
 _PROBE_TOKENS = 256
@@ -27,7 +29,9 @@ _PROBE_TOKENS = 256
 
 def lora_identity(spec: Spec) -> str:
     """What a saved state only fits."""
-    return f"a LoRA of rank {spec.recipe.hosted.lora_rank} on {prices.model_id(spec)}"
+    lora = hosted_lora(spec.recipe)
+    alpha = "" if lora == Lora(rank=lora.rank) else f" and alpha {lora.alpha:g}"
+    return f"a LoRA of rank {lora.rank}{alpha} on {prices.model_id(spec)}"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import re
 import shutil
 import struct
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +17,10 @@ from typing import BinaryIO
 import orjson
 
 from opd.shared.errors import BadInput
-from opd.shared.files import new_folder, write_json
+from opd.shared.files import new_folder, read_json, write_json
+
+ADAPTER = "adapter"
+"""The subfolder for a LoRA as peft saves it. Beside the merged weights, transformers would load it in their place."""
 
 _INDEX = "model.safetensors.index.json"
 _UNTRAINED = re.compile(r"mtp\.|(model\.)?visual\.")
@@ -89,11 +93,16 @@ def _pieces(model: Path, base: Path) -> dict[str, list[Tensor]]:
     return found
 
 
+def _depth(names: Iterable[str]) -> int:
+    return max((int(found[1]) for name in names if (found := re.match(r"model\.layers\.(\d+)\.", name))), default=0)
+
+
 def needs_fusing(model: Path, base: Path) -> bool:
-    """Whether `model` stores its experts apart where `base` fuses them."""
-    own = {_text_name(name) for name in tensors_in(model)}
-    pieces = (next(iter(_experts(_text_name(name), each.shape)), None) for name, each in tensors_in(base).items())
-    return not own.isdisjoint(pieces)
+    """Whether `model` stores its experts apart where `base` fuses them. One of another size cannot take its layout."""
+    own, wanted = ({_text_name(name): each.shape for name, each in tensors_in(path).items()} for path in (model, base))
+    if _depth(own) > _depth(wanted) or any(own[name] != wanted[name] for name in own.keys() & wanted.keys()):
+        return False
+    return any(next(iter(_experts(name, shape)), None) in own for name, shape in wanted.items())
 
 
 def _copy(piece: Tensor, output: BinaryIO) -> None:
@@ -101,6 +110,16 @@ def _copy(piece: Tensor, output: BinaryIO) -> None:
         source.seek(piece.start)
         for done in range(0, piece.size, 2**23):
             output.write(source.read(min(2**23, piece.size - done)))
+
+
+def _keep_lora(model: Path, folder: Path, dtypes: set[str]) -> None:
+    """Weights that were merged in fp32 must also load in it: bf16 would round most of a small LoRA away."""
+    shutil.copytree(model / ADAPTER, folder / ADAPTER)
+    if "F32" in dtypes:
+        config = read_json(folder / "config.json")
+        for section in (config, config.get("text_config") or {}):
+            section.update(dict.fromkeys(section.keys() & {"dtype", "torch_dtype"}, "float32"))
+        write_json(folder / "config.json", config)
 
 
 def conform(model: Path, base: Path, target: Path) -> None:
@@ -127,6 +146,8 @@ def conform(model: Path, base: Path, target: Path) -> None:
         for path in base.iterdir():
             if path.is_file() and path.suffix in (".json", ".txt", ".jinja", ".model") and path.name != _INDEX:
                 shutil.copyfile(path, folder / path.name)
+        if (model / ADAPTER).is_dir():
+            _keep_lora(model, folder, {piece.dtype for each in pieces.values() for piece in each})
         if len(shards) > 1 or (base / _INDEX).exists():
             total = sum(piece.size for each in pieces.values() for piece in each)
             where = {name: tensor.file.name for name, tensor in wanted.items()}

@@ -1,6 +1,7 @@
 """The reference's plan: a trainer, a policy server and one server per teacher, each a process of its own."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from opd.frameworks.common import staging
@@ -23,7 +24,8 @@ _NEEDS = ["torch", "transformers", "opd:opd-bench"]
 
 def _in_own_runtime(processes: list[Process], spec: Spec, launch: Launch) -> list[Process]:
     """With `runtimes.reference` in the site, torch need not be installed where `opd` is."""
-    needs, python = staging.needs_process(spec, launch, {}, _NEEDS), spec.site.runtime(_RUNTIME).python
+    modules = [*_NEEDS, "peft"] if spec.recipe.lora else _NEEDS
+    needs, python = staging.needs_process(spec, launch, {}, modules), spec.site.runtime(_RUNTIME).python
     moved = (
         each.model_copy(
             update={"runtime": _RUNTIME, "argv": [python, *each.argv[1:]], "after": [needs.name, *each.after]}
@@ -35,10 +37,13 @@ def _in_own_runtime(processes: list[Process], spec: Spec, launch: Launch) -> lis
 
 class Reference(Adapter):
     runs_on_cpu = True
+    follows = frozenset({"lora", "tasks.weight"})
 
     def check_installed(self, spec: Spec) -> None:
         if _RUNTIME not in spec.site.runtimes:
             require_torch()
+            if spec.recipe.lora and find_spec("peft") is None:
+                raise BadInput("A LoRA needs peft. In the opd-bench checkout, run: pip install '.[reference]'")
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         recipe, layout = spec.recipe, spec.layout
@@ -73,6 +78,7 @@ class Reference(Adapter):
         config = TrainerConfig(
             recipe=recipe,
             weights=str(launch.run.checkpoint(launch.finished)) if launch.finished else launch.models["base"],
+            base=launch.models["base"],
             finished=launch.finished,
             data=launch.run.data.folder,
             output=launch.folder,

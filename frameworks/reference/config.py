@@ -21,3 +21,5 @@ class TrainerConfig(BaseModel):
     device: str
     token_budget: int
     skip_checks: tuple[str, ...] = ()
+    base: str | None = None
+    """What a LoRA is put on, when that is not `weights`."""

@@ -1,6 +1,6 @@
 """The student's side of on-policy distillation, in plain PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -40,7 +40,7 @@ class TorchLearner:
     ) -> None:
         self.model, self.tokenizer, self.policy, self.checkpoints = model, tokenizer, policy, checkpoints
         self.token_budget, self.clip = token_budget, adam.clip_grad_norm
-        self.parameters = list(model.parameters())
+        self.parameters = [each for each in model.parameters() if each.requires_grad]
         self.optimizer = torch.optim.AdamW(
             self.parameters, lr=adam.lr, betas=adam.betas, eps=adam.eps, weight_decay=adam.weight_decay, fused=True
         )
@@ -68,14 +68,20 @@ class TorchLearner:
         self.optimizer.zero_grad()
         return Step(reverse_kl, float(grad_norm), gap)
 
+    def _buckets(self) -> Iterator[bytes]:
+        return weight_buckets(self.model)
+
+    def _save_model(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+
     def publish(self, version: int) -> None:
-        for bucket in weight_buckets(self.model):
+        for bucket in self._buckets():
             self.policy.request("/update_weights", bucket)
 
     def save(self, update: int) -> None:
         """A checkpoint is a Hugging Face folder with Adam's state beside the weights."""
         with new_folder(self.checkpoints / checkpoint_name(update)) as folder:
-            self.model.save_pretrained(folder)
+            self._save_model(folder)
             self.tokenizer.save_pretrained(folder)
             torch.save(self.optimizer.state_dict()["state"], folder / OPTIMIZER_STATE)
 

@@ -23,6 +23,8 @@ def map_recipe(ledger: Ledger) -> None:
         ledger.note(f"optimizer.{name}", f"AdamW.{name}", recipe.optimizer.model_dump(mode="json")[name])
     ledger.note("optimizer.clip_grad_norm", "clip_grad_norm_", recipe.optimizer.clip_grad_norm)
     ledger.note("optimizer.master_weights", "the model's dtype", "fp32")
+    if recipe.lora:
+        ledger.note("lora", "LoraConfig.r, lora_alpha", [recipe.lora.rank, recipe.lora.alpha])
     for name in ("temperature", "top_p", "top_k"):
         ledger.note(f"sampling.{name}", name, getattr(recipe.sampling, name))
     ledger.note("sampling.response_tokens", "max_tokens", recipe.sampling.response_tokens)

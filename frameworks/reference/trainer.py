@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from opd.frameworks.reference.config import TrainerConfig
 from opd.frameworks.reference.learner import TorchLearner
 from opd.shared.child import run_as_child
@@ -44,13 +46,28 @@ def encode_all(recipe: Recipe, batches: Batches, tokenizer: Tokenizer, finished:
     return prompts
 
 
-def train(config: TrainerConfig) -> None:
-    recipe, device = config.recipe, pick_device(config.device)
-    model, tokenizer = load_model(config.weights, device), load_tokenizer(config.weights)
-    policy = EngineClient(config.policy_url)
-    learner = TorchLearner(model, tokenizer, recipe.optimizer, config.token_budget, policy, config.checkpoints)
+def _learner(config: TrainerConfig, device: torch.device, tokenizer: Tokenizer, policy: EngineClient) -> TorchLearner:
+    recipe, kind = config.recipe, TorchLearner
+    if recipe.lora:
+        from opd.frameworks.reference import lora  # peft takes seconds to import
+
+        base, kind = load_model(config.base or config.weights, device), lora.LoraLearner
+        if config.finished:
+            model = lora.with_saved_lora(base, Path(config.weights))
+        else:
+            model = lora.with_new_lora(base, recipe.lora, recipe.seed)
+    else:
+        model = load_model(config.weights, device)
+    learner = kind(model, tokenizer, recipe.optimizer, config.token_budget, policy, config.checkpoints)
     if config.finished:
         learner.restore_optimizer(Path(config.weights))
+    return learner
+
+
+def train(config: TrainerConfig) -> None:
+    recipe, device = config.recipe, pick_device(config.device)
+    tokenizer, policy = load_tokenizer(config.weights), EngineClient(config.policy_url)
+    learner = _learner(config, device, tokenizer, policy)
     problems: dict[str, list[Problem]] = {task: Store(config.data).read(task, "train") for task in recipe.teachers}
     batches = Batches(problems, recipe.batch_prompts, recipe.seed, recipe.shares)
     prompts = encode_all(recipe, batches, tokenizer, config.finished)

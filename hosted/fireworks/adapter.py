@@ -1,5 +1,6 @@
 """The `fireworks` framework."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from opd.hosted.adapter import HostedAdapter
@@ -7,6 +8,7 @@ from opd.hosted.layout import hosted_layout
 from opd.hosted.prices import model_id
 from opd.hosted.service import Context, Service
 from opd.shared.errors import BadInput
+from opd.shared.parity import Ledger
 from opd.shared.plan import Deviation
 from opd.shared.spec.spec import Spec
 
@@ -28,6 +30,11 @@ class Fireworks(HostedAdapter):
         yield from super().deviations(spec)
         if hosted_layout(spec).dedicated:
             yield Deviation(field="layout.nodes", reason="The teachers score on the trainer's GPUs, between its steps.")
+
+    def map_alpha(self, ledger: Ledger, alpha: float) -> None:
+        if alpha != int(alpha):
+            ledger.refuse("lora.alpha", f"Fireworks takes only a whole number. Use {math.ceil(alpha)}.")
+        ledger.note("lora", "alpha", int(alpha))
 
     def service(self, spec: Spec) -> Callable[[Context], Service]:
         from opd.hosted.fireworks.dedicated import Dedicated

@@ -8,14 +8,19 @@ from fireworks.training.sdk.concurrency import FixedConcurrencyController
 
 from opd.hosted.sdk import SdkSampler
 from opd.hosted.service import Context
-
-_LORA_ALPHA = 32
+from opd.shared.spec.lora import hosted_lora
 
 
 def new_lora(context: Context, service: Any, seed: int) -> Any:
-    rank = context.spec.recipe.hosted.lora_rank
+    lora = hosted_lora(context.spec.recipe)
     return service.create_lora_training_client(
-        context.model, rank=rank, alpha=_LORA_ALPHA, seed=seed, train_mlp=True, train_attn=True, train_unembed=True
+        context.model,
+        rank=lora.rank,
+        alpha=int(lora.alpha),
+        seed=seed,
+        train_mlp=True,
+        train_attn=True,
+        train_unembed=True,
     )
 
 

@@ -21,6 +21,7 @@ from opd.hosted.resources import Resource, Resources
 from opd.hosted.service import Context, Ending, Row, Stepped, Weights
 from opd.shared.cost import cost_usd
 from opd.shared.errors import BadInput, OpdError, RunFailed
+from opd.shared.spec.lora import hosted_lora
 from opd.shared.spec.recipe import Optimizer
 
 _POLL_S = 5
@@ -104,7 +105,7 @@ class Dedicated:
             base_url=access.url,
             base_model=self.context.model,
             training_shape_id=self.shape.training_shape,
-            max_lora_rank=self.context.spec.recipe.hosted.lora_rank,
+            max_lora_rank=hosted_lora(self.context.spec.recipe).rank,
             replica_count=self.shape.replicas,
             trainer_job_id=self.id,
             deployment_id=self.id,

@@ -6,7 +6,10 @@ from opd.hosted.adapter import HostedAdapter
 from opd.hosted.layout import hosted_layout
 from opd.hosted.service import Context, Service
 from opd.shared.errors import BadInput
+from opd.shared.parity import Ledger
 from opd.shared.spec.spec import Spec
+
+_ALPHA = 32
 
 
 class Tinker(HostedAdapter):
@@ -22,6 +25,10 @@ class Tinker(HostedAdapter):
                     f"hosted.teachers.{task}.checkpoint is a training state, which cannot be sampled. "
                     "Give a path with /sampler_weights/ in it."
                 )
+
+    def map_alpha(self, ledger: Ledger, alpha: float) -> None:
+        if alpha != _ALPHA:
+            ledger.deviate("lora", f"Tinker has no setting for alpha, which is {_ALPHA} there and not {alpha:g}.")
 
     def service(self, spec: Spec) -> Callable[[Context], Service]:
         from opd.hosted.tinker.service import TinkerService

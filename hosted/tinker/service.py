@@ -12,6 +12,7 @@ from opd.hosted.access import Access
 from opd.hosted.billing import Charge, Statement, windows
 from opd.hosted.service import Context, Ending, Row, Stepped, Weights
 from opd.shared.errors import BadInput, nearest
+from opd.shared.spec.lora import hosted_lora
 from opd.shared.spec.recipe import Optimizer
 
 _SHORTEST_TTL_S = 3600
@@ -40,7 +41,7 @@ class TinkerService:
     def learner(self, seed: int, state: str | None) -> "TinkerLearner":
         if state:
             return TinkerLearner(self, self.client.create_training_client_from_state_with_optimizer(state).result())
-        rank = self.context.spec.recipe.hosted.lora_rank
+        rank = hosted_lora(self.context.spec.recipe).rank
         created = self.client.create_lora_training_client(
             self.context.model, rank=rank, seed=seed, train_mlp=True, train_attn=True, train_unembed=True
         )

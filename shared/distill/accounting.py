@@ -6,7 +6,11 @@ from opd.shared.parity import Ledger
 def note_loop(ledger: Ledger) -> None:
     recipe = ledger.spec.recipe
     ledger.note("seed", "the order of batches, and each request's seed", recipe.seed)
-    ledger.note("data", "equal shares of each task, shuffled anew for each pass")
+    if recipe.is_weighted:
+        ledger.note("data", "the recipe's share of each task, shuffled anew for each pass")
+        ledger.note("tasks.weight", "prompts of each task in every batch", recipe.shares)
+    else:
+        ledger.note("data", "equal shares of each task, shuffled anew for each pass")
     ledger.note("tasks", "each response is scored by its task's teacher", list(recipe.teachers))
     ledger.note("updates", "the loop's last update", recipe.updates)
     ledger.note("batch_prompts", "prompts in a batch", recipe.batch_prompts)

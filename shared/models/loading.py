@@ -1,6 +1,6 @@
 """Loading a causal LM, and moving weights between processes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +40,12 @@ def stop_tokens(model: Model, tokenizer: Tokenizer) -> list[int]:
 
 def weight_buckets(model: Model) -> Iterator[bytes]:
     """The parameters as safetensors blobs, each small enough for one request."""
+    return tensor_buckets(model.named_parameters())
+
+
+def tensor_buckets(parameters: Iterable[tuple[str, torch.Tensor]]) -> Iterator[bytes]:
     bucket, size = {}, 0
-    for name, parameter in model.named_parameters():
+    for name, parameter in parameters:
         bucket[name] = parameter.detach().cpu().contiguous()
         size += parameter.nbytes
         if size >= _BUCKET_BYTES:

@@ -42,10 +42,12 @@ def sample(
     stops: Sequence[int],
     shaping: Shaping,
     on_tokens: Callable[[int], None] = lambda count: None,
+    vocabulary: int | None = None,
 ) -> list[Completion]:
     """Each row brings one uniform number per token that it may write, so its result does not depend on its batch.
 
-    The log-probabilities are the model's own, before temperature and truncation, as vLLM reports them.
+    The log-probabilities are the model's own, before temperature and truncation, as vLLM reports them. No id
+    from `vocabulary` on is drawn: a model's rows beyond its tokenizer are padding, which a teacher may not have.
     """
     done = [Completion([], [], "length") for _ in prompts]
     ids, mask = padded(prompts, model.device, left=True)
@@ -58,7 +60,7 @@ def sample(
     for step, numbers in enumerate(uniform):
         output = model(ids, attention_mask=mask, position_ids=positions, cache=cache, use_cache=True, logits_to_keep=1)
         logprobs, cache = torch.log_softmax(output.logits[:, -1].float(), dim=-1), output.cache
-        ids = pick(logprobs, torch.from_numpy(numbers[in_batch]).to(ids.device), shaping)[:, None]
+        ids = pick(logprobs[:, :vocabulary], torch.from_numpy(numbers[in_batch]).to(ids.device), shaping)[:, None]
         on_tokens(len(writing))
         for row, token, logprob in zip(
             in_batch, ids[:, 0].tolist(), logprobs.gather(-1, ids)[:, 0].tolist(), strict=True
