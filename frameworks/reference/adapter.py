@@ -16,6 +16,7 @@ from opd.shared.plan import Plan, Process, python_module
 from opd.shared.records import Sample, Update
 from opd.shared.spec.layout import Slot
 from opd.shared.spec.spec import Spec
+from opd.shared.workings import Workings
 
 _CONFIG = "trainer.json"
 _RUNTIME = "reference"
@@ -38,6 +39,7 @@ def _in_own_runtime(processes: list[Process], spec: Spec, launch: Launch) -> lis
 class Reference(Adapter):
     runs_on_cpu = True
     follows = frozenset({"lora", "tasks.weight"})
+    workings = Workings(rule="whole_batches", trainer="torch", engine="builtin")
 
     def check_installed(self, spec: Spec) -> None:
         if _RUNTIME not in spec.site.runtimes:
