@@ -11,6 +11,7 @@ from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.ports import BLOCK
 from opd.shared.spec.spec import Spec
+from opd.shared.workings import Workings
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Launch:
     hosts: Sequence[str]
     """The address of each node, in the order of the layout. They ascend numerically, as Ray sorts them."""
     ports: range
-    """Ours on every node: `local_ports` on one machine, 2,000 on a cluster. Those that a process lists are checked."""
+    """Ours on every node: `local_ports`, or 1,023 for a node on this machine, or 2,000 on a cluster."""
     cores: int
     """Per node."""
     finished: int = 0
@@ -41,9 +42,11 @@ class Adapter(ABC):
     follows: frozenset[str] = frozenset()
     """Those of `spec.options.OPTIONS` that its plan accounts for. A spec that asks for another is refused."""
     local_ports: int = BLOCK - 1
-    """How many ports in a row a launch on one machine gets, up to 1,023."""
+    """How many ports in a row a launch on a layout without nodes gets, up to 1,023."""
     local_recipe: str | None = None
     """The recipe that it takes in place of `mini` on one machine, when the user names none."""
+    workings: Workings | None = None
+    """Its scheduling rule, trainer and engine, for `opd estimate`. Without them, time and memory are unknown."""
 
     def with_defaults(self, spec: Spec) -> Spec:
         """The spec as it was loaded, with whatever the adapter fills in, such as its runtime."""

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from opd.shared.spec.spec import Spec
@@ -11,10 +12,24 @@ if TYPE_CHECKING:  # the runtime, on which these two are built, prices its own t
     from opd.shared.runtime.attempts import Attempt
 
 
+def _words(name: str) -> set[str]:
+    """As nvidia-smi spells them (`A100-SXM4-40GB`), and as sites name Slurm's types (`a100_40`, `a100-40g`)."""
+    words = {re.sub(r"^sxm\d$", "sxm", word) for word in re.findall(r"[a-z0-9]+", name.lower())}
+    return {re.sub(r"^(\d\d)g?$", r"\1gb", word) for word in words}
+
+
 def is_gpu(reported: str, name: str) -> bool:
     """Whether a driver's name for a GPU is the site's `name`. A GB200 is no B200, and an H100 PCIe no H100."""
-    found, wanted = (set(re.findall(r"[a-z0-9]+", text.lower())) for text in (reported, name))
+    found, wanted = _words(reported), _words(name)
+    if "a100" in found:  # its forms have one peak, and differ in memory
+        found, wanted = (each if "40gb" in each else each | {"80gb"} for each in (found, wanted))
+        return wanted - {"sxm", "hgx"} <= found
     return wanted - {"sxm", "hgx"} <= found and found & {"pcie", "nvl"} <= wanted
+
+
+def gpu_named(reported: str, names: Iterable[str]) -> str | None:
+    """Of those that fit, the one that says most."""
+    return max((name for name in names if is_gpu(reported, name)), key=len, default=None)
 
 
 def cost_usd(seconds: float | None, usd_per_hour: float | None) -> float | None:

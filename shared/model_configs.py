@@ -1,10 +1,12 @@
 """A model's `config.json`, without its weights: all that a plan or an estimate needs of it."""
 
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from opd.shared.files import read_json
-from opd.shared.models.shape import Config
+from opd.shared.models.shape import Config, model_size
+from opd.shared.spec.recipe import Recipe
 
 _QWEN_35B_A3B = {
     "model_type": "qwen3_5_moe",
@@ -64,3 +66,13 @@ def model_config(source: str, revision: str | None = None, folder: str | None = 
     with contextlib.suppress(ValueError):  # it is no name on the hub
         return _read(Path(str(try_to_load_from_cache(source, "config.json", revision=revision))))
     return None
+
+
+def teachers_parameters(recipe: Recipe, folders: Mapping[str, str], students: float | None) -> float | None:
+    """The active parameters that the served teachers have in common, given the student's count and models' folders."""
+    sizes = {name: model_size(model_config(*model, folders.get(name)) or {}) for name, model in recipe.models.items()}
+    student = sizes.pop("base")
+    if set(sizes.values()) <= {student} and (student or recipe.is_miniature):
+        return students
+    counts = {size.active_parameters if size else None for size in sizes.values()}
+    return counts.pop() if len(counts) == 1 else None

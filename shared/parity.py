@@ -35,6 +35,8 @@ HANDLED_BY_CAMPAIGN = (
     "layout.gpu",
     "layout.gpus_per_node",
     "layout.device",
+    "layout.executor",
+    "layout.keep_kernels",
     "layout.policy.replicas",  # `Layout.slots` has counted them
     "layout.teacher.replicas",
     "layout.hosted",

@@ -34,6 +34,9 @@ _ENV = {
     "OMP_NUM_THREADS": "16",  # Ray would give an actor one, which idles the GPUs while Adam runs on the CPU
 }
 
+_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+"""Ray would else swap loopback for the machine's public address."""
+
 
 @dataclass(frozen=True)
 class RayCluster:
@@ -70,12 +73,14 @@ def ray_cluster(
     framework that may put any role on any of these GPUs.
     """
     _require_short_scratch(spec, launch)
+    if not spec.layout.place.owns_nodes:
+        env = {**env, **_ON_LOOPBACK}
     nodes = sorted({0, *(slot.node for slot in slots)})
     first = launch.ports.start + FREE_PORTS
     address = f"{launch.hosts[0]}:{first + len(_AGENTS)}"
     processes = []
     for node in nodes:
-        gpus = tuple(sorted(gpu for slot in slots if slot.node == node for gpu in slot.gpus))
+        gpus = tuple(sorted({gpu for slot in slots if slot.node == node for gpu in slot.gpus}))
         roles = {slot.role for slot in slots if slot.node == node}
         start = first + node % _BLOCKS * _BLOCK
         names = _AGENTS + _HEAD_ONLY if node == 0 else _AGENTS
@@ -108,7 +113,7 @@ def ray_cluster(
             )
         )
     driver_env = {**processes[0].env, "RAY_ADDRESS": address}
-    total = sum(len(slot.gpus) for slot in slots)
+    total = sum(len(each.gpus or ()) for each in processes)
     wait = ["-m", hook("common", "ray_wait"), len(nodes), total, spec.site.startup_timeout]
     ready = in_runtime(spec, RayCluster.ready, wait, env=driver_env, after=[each.name for each in processes])
     return RayCluster([*processes, ready], driver_env, address)

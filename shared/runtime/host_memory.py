@@ -36,7 +36,7 @@ def save_finding(spec: Spec, student: Path, trainer_gpus: int, has: int, where: 
     if not trainer_gpus or "host_memory" in spec.site.skip_checks:
         return None
     parameters = sum(math.prod(tensor.shape) for tensor in tensors_in(student).values())
-    share, is_offloaded = parameters * trainer_gpus / spec.layout.trainer_gpus, spec.layout.trainer.cpu_optimizer
+    share, is_offloaded = parameters * trainer_gpus / spec.role_gpus("trainer"), spec.layout.trainer.cpu_optimizer
     least = share * (_WEIGHTS + (_ADAM if is_offloaded else 0))
     most = share * (
         _WEIGHTS + _ADAM + (_GRADIENTS + _ADAM if is_offloaded else 0)

@@ -1,18 +1,23 @@
 """The layout: which GPUs of which nodes train, generate and teach."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from opd.shared.errors import BadInput
+from opd.shared.errors import BadInput, nearest
 from opd.shared.spec.fields import Count, Fraction, Gpus, KeyProblem, Name, Strict, Tokens, sane
 from opd.shared.spec.hosted import HostedLayout
 from opd.shared.spec.recipe import Recipe
 
 Role = Literal["trainer", "policy", "teacher"]
+SHARED = "shared"
+"""In place of a role, for a GPU that several have."""
+UNUSED = "unused"
+"""In place of a role, for a GPU that is paid for and has none."""
 Few = Annotated[int, Field(ge=0, le=1024)]
 
 
@@ -72,7 +77,7 @@ class Place:
     """Whether stages wait in a queue and outlive the command, so that a fault is worth finding before them."""
     has_slurm: bool = False
     shows_hardware: bool = True
-    free_keys: frozenset[str] = frozenset()
+    free_keys: frozenset[str] = frozenset({"keep_kernels"})
     """Of the layout: those that may change in a run that has begun."""
 
 
@@ -88,7 +93,9 @@ class Layout(Strict):
     gpus_per_node: Annotated[int, Field(ge=1, le=1024)] = 8
     device: Literal["auto", "cpu", "cuda"] = "auto"
     nodes: tuple[Node, ...] = ()
-    """Empty for a run on this machine."""
+    """Empty for a run whose roles share this machine."""
+    executor: Literal["local", "slurm"] | None = None
+    """`local` runs a layout of one node on this machine's GPUs. When not given, nodes are Slurm's."""
     trainer: Trainer = Trainer()
     policy: Engine = Engine()
     teacher: Engine = Engine(memory_fraction=0.5)
@@ -101,25 +108,36 @@ class Layout(Strict):
     speculative_tokens: Annotated[int, Field(ge=0, le=8)] = 0
     """How many tokens the student's MTP head drafts at each step of decoding."""
     save_optimizer: bool = True
+    keep_kernels: bool = False
+    """Compiled kernels are copied from the site's cache to each node before training, and back after it."""
     in_flight: Annotated[Count, sane(10**6)] = 256
     hosted: HostedLayout | None = None
     """Set for the layouts of a hosted service, which have no nodes."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.is_local:
-            return self
-        if self.gpu is None:
-            raise KeyProblem("gpu", "a layout with nodes must name its GPU, such as H100")
-        for number, node in enumerate(self.nodes):
-            used = node.trainer_gpus + node.teachers * self.teacher.gpus + node.policy_engines * self.policy.gpus
-            if used > self.gpus_per_node:
-                raise KeyProblem("nodes", f"node {number} needs {used} GPUs, but gpus_per_node is {self.gpus_per_node}")
         if self.colocate_teachers and not self.colocate:
             raise KeyProblem("colocate_teachers", "teachers can take turns only with `colocate: true`")
-        for field in ("trainer_gpus",) if self.colocate else ("trainer_gpus", "policy_engines"):
-            if not any(getattr(node, field) for node in self.nodes):
-                raise KeyProblem("nodes", f"no node has {field}")
+        if self.executor and self.hosted:
+            raise KeyProblem("executor", "a hosted service runs this layout. Leave the executor out")
+        if self.executor == "slurm" and self.is_local:
+            raise KeyProblem("executor", "Slurm needs a layout with nodes, such as h100x1")
+        if self.executor == "local" and len(self.nodes) > 1:
+            raise KeyProblem("executor", f"this machine is one node, not {len(self.nodes)}. Use h100x1 or `local`")
+        if self.is_local:
+            return self
+        if self.gpu is None and self.executor != "local":
+            raise KeyProblem("gpu", "a layout with nodes must name its GPU, such as H100")
+        own = [each.tensor_parallel for each in self.teachers.values() if each.tensor_parallel]
+        least = min([self.teacher.tensor_parallel, *own]) * self.teacher.replicas  # `slots` knows which is where
+        for number, node in enumerate(self.nodes):
+            used = node.trainer_gpus + node.teachers * least + node.policy_engines * self.policy.gpus
+            if used > self.gpus_per_node:
+                raise KeyProblem("nodes", f"node {number} needs {used} GPUs, but gpus_per_node is {self.gpus_per_node}")
+        if not self.trainer_gpus:
+            raise KeyProblem("nodes", "no node has trainer_gpus")
+        if not self.colocate and not any(node.policy_engines for node in self.nodes):
+            raise KeyProblem("nodes", "no node has policy_engines")
         return self
 
     @property
@@ -130,23 +148,22 @@ class Layout(Strict):
     def place(self) -> Place:
         if self.hosted:
             return _SERVICE
-        return _HERE if self.is_local else _CLUSTER
+        return _HERE if self.is_local or self.executor == "local" else _CLUSTER
 
     @property
     def default_site(self) -> str:
         """For a run that names no site anywhere."""
-        return "local" if self.is_local else "example"
+        return "example" if self.place.has_slurm else "local"
 
     @property
     def trainer_gpus(self) -> int:
-        """Those that it trains on. With `colocate`, that is the whole pool."""
-        return sum(map(self.trainer_gpus_on, self.nodes))
+        """With `colocate`, the whole pool. Only `role_gpus` knows the sizes of the teachers that differ in it."""
+        return sum(self._trainer_gpus_on(node, node.teachers * self.teacher.gpus) for node in self.nodes)
 
-    def trainer_gpus_on(self, node: Node) -> int:
+    def _trainer_gpus_on(self, node: Node, teaching: int) -> int:
         if not self.colocate:
             return node.trainer_gpus
-        teaching = node.teachers * self.teacher.gpus if self.colocate_teachers else 0
-        return node.trainer_gpus + node.policy_engines * self.policy.gpus + teaching
+        return node.trainer_gpus + node.policy_engines * self.policy.gpus + (teaching if self.colocate_teachers else 0)
 
     def teacher_engine(self, task: str) -> Engine:
         own = self.teachers.get(task, OwnEngine())
@@ -163,9 +180,23 @@ class Layout(Strict):
             return self.total_gpus
         return sum(len(slot.gpus) for slot in self.slots(recipe) if slot.role == role)
 
+    def gpus_by_holder(self, recipe: Recipe) -> dict[str, int]:
+        """Each GPU that is paid for, once: under its role, `shared` or `unused`."""
+        if self.is_local:
+            return {SHARED: self.total_gpus} if self.total_gpus else {}
+        holders: dict[tuple[int, int], str] = {}
+        for slot in self.slots(recipe):
+            for gpu in slot.gpus:
+                holders[slot.node, gpu] = SHARED if (slot.node, gpu) in holders else slot.role
+        return dict(Counter(holders.values()) + Counter({UNUSED: self.total_gpus - len(holders)}))
+
     def slots(self, recipe: Recipe) -> list[Slot]:
         """Where each role runs. Spare room for teachers holds further copies of them."""
         served = [task for task, teacher in recipe.teachers.items() if teacher.model]
+        for task in self.teachers:
+            if task not in served:
+                mend = nearest(task, served) if served else "Remove it."
+                raise BadInput(f"{self.name}: teachers.{task}: recipe {recipe.name} serves no such teacher. {mend}")
         if self.is_local:
             return [Slot("trainer", 0, ()), Slot("policy", 0, ()), *(Slot("teacher", 0, (), task) for task in served)]
         room = sum(node.teachers for node in self.nodes)
@@ -182,7 +213,7 @@ class Layout(Strict):
 
     def _slots_on(self, number: int, tasks: list[str]) -> list[Slot]:
         node, split = self.nodes[number], self.policy.tensor_parallel
-        pool = self.trainer_gpus_on(node)
+        pool = self._trainer_gpus_on(node, sum(self.teacher_engine(task).gpus for task in tasks))
         slots = [Slot("trainer", number, tuple(range(pool)))] if pool else []
         free = itertools.count(0 if self.colocate_teachers else pool)
         for task in tasks:

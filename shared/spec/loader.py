@@ -146,9 +146,20 @@ def _overrides(kind: str, settings: Sequence[str]) -> dict[str, object]:
     return layer
 
 
+def _without_examples(layers: list[dict[str, object]]) -> list[dict[str, object]]:
+    """Under `example_tasks: true`, a file's tasks give way to those of the files that extend it, unless named there."""
+    for at, layer in enumerate(layers):
+        named = {name for later in layers[at + 1 :] if isinstance(own := later.get("tasks"), dict) for name in own}
+        tasks = layer.get("tasks")
+        if str(layer.pop("example_tasks", "")).lower() == "true" and named and isinstance(tasks, dict):
+            layer["tasks"] = {name: task for name, task in tasks.items() if name in named}
+    return layers
+
+
 def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
     path = _find("recipe", name)
-    return validated(Recipe, _merged(_stacked(_layers("recipe", path)), _overrides("recipe", settings)), path)
+    files = _stacked(_without_examples(_layers("recipe", path)))
+    return validated(Recipe, _merged(files, _overrides("recipe", settings)), path)
 
 
 def _sections(layer: dict[str, object], path: Path) -> dict[str, dict[str, object]]:

@@ -5,13 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from opd.shared.spec.layout import SHARED, UNUSED
 from opd.shared.telemetry.capture import NODES
 from opd.shared.telemetry.readings import MAX_UNKNOWN_SHARE, Accrual, gaps, highest, readings
-
-UNUSED = "unused"
-"""The role of a cluster's GPU that is paid for and has none."""
-SHARED = "shared"
-"""The role of the one GPU of a run on one machine."""
 
 _SENSORS = ("use", "power_w", "memory_gb")
 

@@ -7,7 +7,7 @@ from opd.shared.spec.spec import Spec
 from opd.tools.analysis.formulas import known, mean, median
 from opd.tools.analysis.history import Stretch
 from opd.tools.analysis.schema import Amount, Bottleneck, Row, also_as_dicts
-from opd.tools.analysis.spending import startup_s
+from opd.tools.analysis.spending import own_wait_s, startup_s
 
 _LONG_WAIT = 0.1
 
@@ -32,12 +32,6 @@ def _gpu_use(rows: list[Row]) -> list[str]:
     return [f"Mean GPU use from update 2 on: {listed}."] if roles else []
 
 
-def _own_wait_s(row: Row) -> float:
-    """Miles and Slime sync within the wait. That shows as timers that add up to more than the update."""
-    timers, wait_s = sum(known([row.train_s, row.logprob_s, row.wait_s, row.sync_s])), row.wait_s or 0.0
-    return wait_s - min(wait_s, row.sync_s or 0, max(0, timers - (row.step_s or timers)))
-
-
 @also_as_dicts
 def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottleneck | None:
     """Only updates that have both timers count."""
@@ -48,7 +42,7 @@ def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottlen
     startups = known(startup_s(stretch) for stretch in stretches if stretch.spans)
     seconds: dict[Any, float] = {
         "trainer": sum(_column(timed, "train_s")) + sum(_column(timed, "logprob_s")),
-        awaited: sum(map(_own_wait_s, timed)),
+        awaited: sum(map(own_wait_s, timed)),
         "weight sync": sum(_column(timed, "sync_s")),
         "start-up": sum(startups),
     }
@@ -64,9 +58,11 @@ def bottleneck(rows: list[Row], stretches: list[Stretch], spec: Spec) -> Bottlen
         f"{seconds[awaited] / whole:.0%}{others}."
     ]
     waits = sum((row.wait_s or 0) > _LONG_WAIT * (row.train_s or 0) for row in timed)
+    if spec.layout.colocate:
+        evidence.append("The roles take turns on the same GPUs, so that wait is the engines' turn, and not idle time.")
     if name == awaited:
         evidence.append(latencies)
-    elif name == "trainer" and spec.recipe.max_policy_lag and waits:
+    elif name == "trainer" and spec.recipe.max_policy_lag and waits and not spec.layout.colocate:
         evidence.append(
             f"It also waited in {waits} of {len(timed)} updates. Sampling overlaps training, so in those a faster "
             "trainer would save much less."

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from opd.shared.models.shape import ModelSize
+from opd.shared.records import Update
+from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.site import Gpu
 
 
@@ -59,3 +61,17 @@ def attention_mfu(
 
 def filtered_ratio(filtered: float | None, trained: float | None) -> float | None:
     return None if filtered is None or not trained else filtered / (filtered + trained)
+
+
+def training_flops(recipe: Recipe) -> int:
+    """Per active parameter and token. Frozen weights get no gradient, and a LoRA's own few are left out."""
+    return 4 if recipe.lora else 6
+
+
+def serving_s(window_s: float | None, update: Update, takes_turns: bool) -> float | None:
+    """For how much of a window the engines had their GPUs: all of it, or all but the trainer's turn."""
+    if not takes_turns:
+        return window_s
+    if window_s is None or update.train_s is None:
+        return None
+    return max(0.0, window_s - update.train_s - (update.logprob_s or 0))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opd.shared import cost
+from opd.shared.spec.layout import SHARED
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import read_kept
 from opd.tools.analysis import formulas
 from opd.tools.analysis.history import Stretch
 from opd.tools.analysis.imported import STAGE as IMPORT
 from opd.tools.analysis.partial_reads import Missing
-from opd.tools.analysis.schema import Amount, Split, also_as_dicts
+from opd.tools.analysis.schema import Amount, Row, Split, also_as_dicts
 
 PARTS = {
     "startup": "Start-up",
@@ -46,6 +47,12 @@ def startup_s(stretch: Stretch) -> float | None:
     if first.seconds is None or first.update.step_s is None:
         return None
     return max(0.0, first.seconds - first.update.step_s)
+
+
+def own_wait_s(row: Row) -> float:
+    """Miles and Slime sync within the wait. That shows as timers that add up to more than the update."""
+    timers, wait_s = sum(formulas.known([row.train_s, row.logprob_s, row.wait_s, row.sync_s])), row.wait_s or 0.0
+    return wait_s - min(wait_s, row.sync_s or 0, max(0, timers - (row.step_s or timers)))
 
 
 def _ended_at(stretch: Stretch, began: float) -> float:
@@ -136,3 +143,20 @@ def spending(run: Path, spec: Spec, stretches: list[Stretch], missing: Missing) 
         parts = _with_ledger(parts, ledger)
     seconds, usd = (formulas.known(getattr(each, unit) for each in parts.values()) for unit in ("seconds", "usd"))
     return Amount(seconds=formulas.total(seconds), usd=formulas.total(usd)), Split(**parts)
+
+
+def usd_by_role(rows: list[Row], spec: Spec) -> dict[str, float] | None:
+    """The cost of the updates' windows, each GPU-second once. Of GPUs that take turns, each turn goes to its role."""
+    layout, whole = spec.layout, formulas.total(row.window_s for row in rows)
+    if whole is None or spec.usd_per_hour is None or layout.is_local:
+        return None
+    holders = layout.gpus_by_holder(spec.recipe)
+    gpu_seconds = defaultdict(float, {holder: gpus * whole for holder, gpus in holders.items()})
+    for row in rows if SHARED in holders else ():
+        left = row.window_s or 0.0
+        for role, seconds in (("trainer", (row.train_s or 0) + (row.logprob_s or 0)), ("policy", own_wait_s(row))):
+            turn = min(left, seconds)
+            left -= turn
+            gpu_seconds[role] += holders[SHARED] * turn
+            gpu_seconds[SHARED] -= holders[SHARED] * turn
+    return {role: cost.usd(spec, 1, max(0.0, each)) or 0.0 for role, each in gpu_seconds.items()}

@@ -11,6 +11,7 @@ from opd.shared.files import is_partial, user_path
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import LOCK_FILE
 from opd.shared.spec.loader import CONFIG, builtin_layouts, default_site, layout_frameworks, load_layout, load_spec
+from opd.shared.spec.lora import check_one_rank
 from opd.shared.spec.options import OPTIONS, asked
 from opd.shared.spec.spec import Spec, differences
 from opd.shared.tasks.problems import system_prompt
@@ -47,7 +48,13 @@ def with_options(spec: Spec, adapter: Adapter) -> Spec:
 
 
 def resolve(
-    framework: str, layout: str, recipe: str | None, site: str | None, settings: Sequence[str], needs_site: bool
+    framework: str,
+    layout: str,
+    recipe: str | None,
+    site: str | None,
+    settings: Sequence[str],
+    needs_site: bool,
+    check_data: bool = True,
 ) -> Spec:
     """The spec, checked as far as it can be without a model or a cluster."""
     recipe = recipe or _local_recipe([framework], layout, settings)
@@ -59,7 +66,9 @@ def resolve(
             "Then pass --site FILE, set OPD_SITE, or save it as config/site.yaml."
         )
     adapter = adapter_for(spec.framework)
-    if "lora_rank" in spec.recipe.hosted.model_fields_set and not adapter.trains_lora:
+    if spec.recipe.lora:
+        check_one_rank(spec.recipe)
+    elif "lora_rank" in spec.recipe.hosted.model_fields_set and not adapter.trains_lora:
         raise BadInput(
             f"{recipe or spec.recipe.name}: hosted.lora_rank: this recipe trains a LoRA, but {spec.framework} would "
             f"train all the weights, at the LoRA's rate of {spec.recipe.optimizer.lr:g}.\n"
@@ -71,6 +80,8 @@ def resolve(
             load_layout(layout, settings, canonical_name(name))
         except BadInput as error:
             raise BadInput(f"Layout {spec.layout.name}: frameworks.{name}: {error}") from None
+    if not check_data:
+        return spec
     try:
         for source in sources(spec.recipe):
             source.dataset()
@@ -93,12 +104,14 @@ def resolve_all(
     settings: Sequence[str],
     needs_site: bool,
     smoke: bool,
+    check_data: bool = True,
 ) -> list[Spec]:
     """`frameworks` is one name, several with commas, or `all`."""
     given = CLUSTER_FRAMEWORKS if frameworks.lower() == "all" else frameworks.replace(",", " ").split() or [frameworks]
     recipe = recipe or _local_recipe(given, layout, settings)
     specs = [
-        resolve(name, layout, recipe, site, settings, needs_site) for name in dict.fromkeys(map(canonical_name, given))
+        resolve(name, layout, recipe, site, settings, needs_site, check_data)
+        for name in dict.fromkeys(map(canonical_name, given))
     ]
     for warning in specs[0].site.warnings():
         say(f"Warning: {warning}")

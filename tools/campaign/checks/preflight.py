@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from opd.frameworks.common.layouts import gpus_by_node
 from opd.frameworks.registry import adapter_for
 from opd.shared.engines.servers import site_flags
 from opd.shared.errors import BadInput
@@ -127,7 +128,7 @@ def _path_findings(spec: Spec, run: RunFolder) -> Iterator[str]:
     started = {spec.framework, site.benchmark.engine} if spec.recipe.benchmark.enabled else {spec.framework}
     for name, runtime in used_runtimes(spec).items():
         if not spec.layout.place.has_slurm and name in started and container_of(site, name).needs_slurm:
-            yield f"runtimes.{name}.image: Pyxis needs Slurm. On `local`, use an environment or `container: apptainer`."
+            yield f"runtimes.{name}.image: Pyxis needs Slurm. Without it, use an environment or `container: apptainer`."
         image = [Path(runtime.image)] if runtime.image and "://" not in runtime.image else []
         python = [runtime.environment / "bin" / runtime.python] if runtime.environment else []
         yield from (
@@ -185,7 +186,7 @@ def _disk_findings(needs: list[tuple[str, Path, int]]) -> Iterator[str]:
 def _memory_findings(spec: Spec, student: str | None) -> Iterator[str]:
     """Against the largest node that the job could get. Each node checks its own memory as well."""
     if student and spec.layout.place.has_slurm and (has := slurm.most_memory(spec.site.slurm)):
-        gpus = max(node.trainer_gpus for node in spec.layout.nodes)
+        gpus = max(gpus_by_node(spec.layout, spec.recipe, "trainer"))
         found = host_memory.save_finding(spec, Path(student), gpus, has, "The largest node that Slurm lists")
         if found and found.switch:
             yield found.reason
