@@ -19,3 +19,5 @@ class Workings:
     engine: EngineKind
     parks_adam: bool = False
     """Whether Adam's state waits on the CPU between steps, even without `cpu_optimizer`."""
+    poll_s: float = 0.0
+    """How often a waiting trainer looks for its batch. 0 when it is told at once."""
