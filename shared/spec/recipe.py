@@ -188,10 +188,14 @@ class Task(Strict):
         return self.verifier or ("none" if self.is_own else "reasoning_gym")
 
     @property
+    def verifier_file(self) -> Path | None:
+        file = self.verifier_name.rpartition(":")[0]
+        return Path(file) if file else None
+
+    @property
     def files(self) -> list[Path]:
         """Those that its problems and verdicts depend on."""
-        code = self.verifier_name.rpartition(":")[0]
-        return [Path(each) for each in (self.file, self.eval_file, code) if each]
+        return [each for each in (self.file, self.eval_file, self.verifier_file) if each]
 
     def without_places(self) -> Self:
         """What is left when the project is moved, or its files are saved another way."""
@@ -345,6 +349,10 @@ class Recipe(Strict):
     def shares(self) -> dict[str, int]:
         """How many prompts of each trained task every batch holds."""
         return shares_of(self.batch_prompts, self.weights)
+
+    @property
+    def own_tasks(self) -> list[str]:
+        return [name for name, task in self.tasks.items() if task.is_own]
 
     def is_scored(self, task: str) -> bool:
         """Whether its responses are right or wrong. If not, its quality is the reverse KL to its teacher."""

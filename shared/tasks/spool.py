@@ -72,7 +72,8 @@ class Spool:
         if not chat:
             self._note("empty_prompts", row)
             return ()
-        if self.task.max_characters and sum(len(each["content"]) for each in chat) > self.task.max_characters:
+        sent = self._as_sent(chat)
+        if self.task.max_characters and sum(len(each["content"]) for each in sent) > self.task.max_characters:
             self._note("over_max_characters", row)
             return ()
         truth = self._truth(cells.text_of(answer) or conclusion(reply))
@@ -81,7 +82,7 @@ class Spool:
             self._note("empty_answers", row)
         words = " ".join(each["content"] for each in chat if each["role"] == "user").casefold().split()
         content = _hash(f"{self.source.data.dev_seed} {' '.join(words)}".encode())
-        identity, (*history, last) = _hash(orjson.dumps(chat)), self._as_sent(chat)
+        identity, (*history, last) = _hash(orjson.dumps(chat)), sent
         metadata: dict[str, object] = dict(self._unscored if is_unscored else self._metadata)
         if history:
             metadata["history"] = history

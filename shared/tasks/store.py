@@ -24,6 +24,7 @@ from opd.shared.tasks.problems import SPLITS, Problem, Source
 from opd.shared.tasks.splits import Splits
 from opd.shared.tasks.survey import Survey
 from opd.shared.tasks.task_source import task_source
+from opd.shared.tasks.user_code import read_code
 
 FORMAT_VERSION = 1
 FROZEN = PACKAGE / "data"
@@ -85,11 +86,18 @@ class Store:
     def has(self, source: Source) -> bool:
         """A user's files are compared by their problems. Once one is gone, the frozen copy stands for it."""
         entry = self.manifest().get(source.task)
-        if entry is None:
+        if entry is None or entry.get("source") != source.as_json():
             return False
-        if source.own is None or task_source(source).stamp(source) is None:
-            return entry.get("source") == source.as_json()
-        return entry["splits"] == describe(source, splits_of(source))["splits"]
+        if source.own is None:
+            return True
+        if self.has_other_code(source):
+            return False
+        is_at_hand = task_source(source).stamp(source) is not None
+        return not is_at_hand or entry["splits"] == describe(source, splits_of(source))["splits"]
+
+    def has_other_code(self, source: Source) -> bool:
+        ours, theirs = self.verifier_path(source.task), source.own and source.own.verifier_file
+        return bool(theirs and theirs.is_file() and ours.is_file() and read_code(ours) != read_code(theirs))
 
     def verifier_path(self, task: str) -> Path:
         return self.folder / task / "verifier.py"

@@ -21,12 +21,14 @@ from opd.shared.runtime.containers import Container, container_of
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.problems import system_prompt
-from opd.tools.campaign.checks import chat_template
+from opd.tools.campaign.checks import chat_template, own_prompts
 from opd.tools.campaign.checks.teacher_prompts import prompt_findings
 from opd.tools.campaign.models import teacher_findings, used_runtimes
 from opd.tools.report.terminal import say
 
 _NOT_FOUND = 127
+_fitting: set[str] = set()
+"""What this process has measured already: a million prompts take a while."""
 
 
 def _miniature(run: RunFolder, spec: Spec, name: str) -> Path:
@@ -110,15 +112,32 @@ def template_warnings(spec: Spec, run: RunFolder) -> str | None:
     return chat_template.warnings(spec.recipe, tokenizer, run.data) or None
 
 
+def check_own_lengths(run: RunFolder, spec: Spec) -> None:
+    """As soon as the student's tokenizer can be had, which is mostly before its weights."""
+    recipe, entries = spec.recipe, run.data.manifest()
+    key = digest([str(run.path), recipe.model_dump(mode="json"), entries])
+    if not recipe.own_tasks or key in _fitting:
+        return
+    tokenizer = own_prompts.student_tokenizer(recipe, Models(run).ready(recipe).get("base"))
+    if tokenizer is None:
+        return
+    found = {task: own_prompts.too_long(recipe, tokenizer, run.data.read_all(task)) for task in recipe.own_tasks}
+    if refusals := [own_prompts.refusal(recipe, task, each) for task, each in found.items() if each.count]:
+        raise BadInput("\n".join(refusals))
+    _fitting.add(key)
+
+
 def check_prompts(run: RunFolder, spec: Spec) -> None:
     """Once the student is here. verl would cut a long prompt, and the others would drop it or fail on the GPUs."""
     if warnings := template_warnings(spec, run):
         say(warnings)
+    check_own_lengths(run, spec)
     recipe, base = spec.recipe, Models(run).ready(spec.recipe).get("base")
     if not spec.layout.place.has_queue or base is None or not any(Path(base).glob("tokenizer*")):
         return
     tokenizer, system = load_tokenizer(base), system_prompt(recipe.data)
-    problems = [problem for task in recipe.teachers for problem in run.data.read(task, "train")]
+    drawn = [task for task in recipe.teachers if task not in recipe.own_tasks]
+    problems = [problem for task in drawn for problem in run.data.read(task, "train")]
     for problem in sorted(problems, key=lambda each: len(each.question.encode()), reverse=True):
         room = recipe.sampling.prompt_tokens - len(problem_prompt(tokenizer, problem, system, recipe.sampling))
         if len(problem.question.encode()) <= room:  # a token is a byte at least, so no shorter question can overflow
@@ -147,6 +166,8 @@ def prepare(run: RunFolder) -> None:
                 raise BadInput("\n".join(findings))
             folder = _fused(spec, folder, Path(base))
         models.add(name, source, revision, folder, commit)
+        if name == "base":
+            check_own_lengths(run, spec)
     for container in _unimported(spec):
         _import_image(container)
 

@@ -7,6 +7,7 @@ from jinja2 import TemplateError
 from opd.shared.errors import BadInput
 from opd.shared.models.tokens import Tokenizer, chat_prompt
 from opd.shared.spec.recipe import Recipe
+from opd.shared.tasks.answers import MARKERS
 from opd.shared.tasks.problems import Problem, messages, system_prompt
 from opd.shared.tasks.scorer import THINK_END
 from opd.shared.tasks.store import Store
@@ -34,6 +35,29 @@ def _findings(recipe: Recipe, tokenizer: Tokenizer, problem: Problem) -> Iterato
         yield "The prompt does not ask for <answer>, and a response without it scores 0. Ask in data.system_prompt."
 
 
+def _own_findings(recipe: Recipe, tokenizer: Tokenizer, problem: Problem) -> Iterator[str]:
+    """Thinking needs no check: these tasks also take the answer of a model that does not think."""
+    chat, model = messages(problem, None), recipe.student.model
+    try:
+        prompt = tokenizer.decode(chat_prompt(tokenizer, chat, enable_thinking=recipe.sampling.thinking))
+    except TemplateError:
+        return  # the check of lengths refuses it
+    markers = [MARKERS[each] for each in problem.metadata["answer_formats"] if each in MARKERS]
+    if not markers or any(marker in prompt.replace(" ", "") for marker in markers):
+        return
+    wanted = " or ".join(markers)
+    if any(marker in each["content"] for each in chat for marker in markers):
+        yield f"The chat template of {model} drops the message that asks for {wanted}. Mend the template."
+    else:
+        mend = "Ask for it, or remove `data.system_prompt: null`."
+        yield f"The prompts of {problem.task} do not ask for {wanted}, and a response without it scores 0. {mend}"
+
+
 def warnings(recipe: Recipe, tokenizer: Tokenizer, data: Store) -> str:
-    problem = data.read(next(iter(recipe.teachers)), "train")[0]
-    return "\n".join(f"Warning: {each}" for each in _findings(recipe, tokenizer, problem))
+    found: list[str] = []
+    for task in [task for task in recipe.teachers if task not in recipe.own_tasks][:1]:
+        found += _findings(recipe, tokenizer, data.read(task, "train")[0])
+    if not {THINK_END, "</answer>"} <= tokenizer.get_added_vocab().keys():
+        for task in recipe.own_tasks:
+            found += _own_findings(recipe, tokenizer, data.read(task, "dev")[0])
+    return "\n".join(f"Warning: {each}" for each in dict.fromkeys(found))

@@ -31,8 +31,10 @@ def _format(folder: Path) -> tuple[object, ...]:
     return template, config.get("bos_token"), config.get("eos_token")
 
 
-def _difference(spec: Spec, student: str, teacher: str) -> str | None:
-    chat = messages(Problem("", "", "What is 2 + 2?", "4"), system_prompt(spec.recipe.data))
+def _difference(spec: Spec, student: str, teacher: str, task: str) -> str | None:
+    recipe = spec.recipe
+    has_none = task in recipe.own_tasks and recipe.data.system_prompt == "default"
+    chat = messages(Problem("", "", "What is 2 + 2?", "4"), None if has_none else system_prompt(recipe.data))
     texts = []
     for folder in (student, teacher):
         try:
@@ -62,7 +64,8 @@ def prompt_findings(spec: Spec, folders: Mapping[str, str]) -> Iterator[str]:
     known = {name: folder for name, folder in folders.items() if (Path(folder) / "tokenizer.json").exists()}
     for name in sorted(known.keys() - {"base"}) if "base" in known else ():
         own, other = _format(Path(known["base"])), _format(Path(known[name]))
-        if other[0] and other != own and (difference := _difference(spec, known["base"], known[name])):
+        task = name.removeprefix("teacher-")
+        if other[0] and other != own and (difference := _difference(spec, known["base"], known[name], task)):
             yield (
                 f"{name} renders a prompt otherwise than the student: {difference}. Choose a teacher with the "
                 f"student's chat template or, if this is meant, set {skipping('teacher_prompt')}."

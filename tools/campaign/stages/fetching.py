@@ -1,12 +1,27 @@
 """The data, and the `assets` stage: models and images."""
 
 from opd.shared.engines.launch import torch_env
+from opd.shared.errors import BadInput
 from opd.shared.plan import Plan, Process, python_module
 from opd.shared.runtime.local import launched
+from opd.shared.tasks.judging import obstacle
+from opd.shared.tasks.splits import Splits
 from opd.shared.tasks.store import sources, splits_of
-from opd.tools.campaign.assets import check_prompts, check_teachers, lacks_assets, template_warnings
+from opd.tools.campaign.assets import check_own_lengths, check_prompts, check_teachers, lacks_assets, template_warnings
+from opd.tools.campaign.checks import own_prompts
 from opd.tools.campaign.stages.stage import Campaign, Stage
-from opd.tools.report.terminal import progress
+from opd.tools.report.terminal import progress, say
+
+
+def _check_own(campaign: Campaign, task: str, splits: Splits) -> None:
+    recipe = campaign.spec.recipe
+    say(own_prompts.report(recipe, task, campaign.run.data.manifest()[task]))
+    for path in (path for path in recipe.tasks[task].files if not path.exists()):
+        say(f"  {path} is gone, so the run's frozen copy of this task is used.")
+    if recipe.benchmark.enabled and not splits[recipe.benchmark.split]:
+        raise BadInput(f"tasks.{task}: all its evaluation prompts are in dev. Set benchmark.split to dev.")
+    if why := obstacle(splits["dev"][0]):
+        raise BadInput(f"tasks.{task}: {why}")
 
 
 def data(campaign: Campaign) -> None:
@@ -14,7 +29,10 @@ def data(campaign: Campaign) -> None:
     for source in sources(campaign.spec.recipe):
         if not store.has(source):
             store.write(source, splits_of(source))
-        store.read_all(source.task)  # a damaged file is refused now, and not after start-up
+        splits = store.read_all(source.task)  # a damaged file is refused now, and not after start-up
+        if source.own:
+            _check_own(campaign, source.task, splits)
+    check_own_lengths(campaign.run, campaign.spec)
 
 
 def assets(campaign: Campaign) -> None:
