@@ -8,7 +8,7 @@ from types import CodeType, ModuleType
 
 MODULES = {
     "opd.frameworks.common.ledger": "opd.shared.parity",
-    "opd.frameworks.slime_family.placement": "opd.frameworks.slime_family.settings",
+    "opd.frameworks.slime_family.placement": "opd.frameworks.slime_family.layout_flags",
     "opd.shared.attempts": "opd.shared.runtime.attempts",
     "opd.shared.engines.types": "opd.shared.models.completion",
     "opd.shared.runtime.board": "opd.shared.runtime.rendezvous",
@@ -42,6 +42,7 @@ MODULES = {
 """A module that is gone, and the one that took its place."""
 
 NAMES: dict[str, dict[str, str]] = {
+    "opd.frameworks.slime_family.settings": {"map_policy": "opd.frameworks.slime_family.layout_flags:map_policy", "map_trainer": "opd.frameworks.slime_family.layout_flags:map_trainer"},
     "opd.tools.analysis.case_study": {"Study": "builtins:dict"},
     "opd.tools.analysis.columns": {"Row": "builtins:dict"},
     "opd.tools.analysis.formulas": {"cost_usd": "opd.shared.cost:cost_usd"},
