@@ -13,19 +13,28 @@ from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
 from opd.frameworks.common.samples import recorded_samples
 from opd.frameworks.common.staging import in_runtime, version_process
-from opd.frameworks.slime_family import logs, settings
+from opd.frameworks.slime_family import layout_flags, logs, settings, site_settings
 from opd.frameworks.slime_family.checkpoints import Checkpoints
 from opd.frameworks.slime_family.hooks.flags import command_line
-from opd.frameworks.slime_family.model import Flags, model_flags
+from opd.frameworks.slime_family.model import (
+    Flags,
+    context_env,
+    conversion_gpus,
+    has_draft_head,
+    model_flags,
+    rope_scaling,
+    text_config,
+)
 from opd.frameworks.slime_family.teachers import teacher_servers
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import RunFailed
 from opd.shared.files import read_json
-from opd.shared.parity import FRAMEWORK, SITE, Ledger
+from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.plan import Endpoint, Placement, Plan, Process
 from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
+from opd.shared.workings import Workings
 
 _HOOK_SETTINGS, _PROMPTS, _LOG = "hooks.yaml", "prompts.jsonl", "logs/trainer.log"
 _NEEDS = (
@@ -39,9 +48,25 @@ _NEEDS = (
 )
 _LINEAR_ATTENTION = "fla:flash-linear-attention>=0.4.2"  # both images' version; Miles's context parallelism needs it
 _RAY_ENV = {"RAY_memory_monitor_refresh_ms": "0"}  # Ray would kill a rank of CPU Adam on a node that is nearly full
-_TRAINER_ENV = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}  # long samples fragment the trainer's memory
+_NVSWITCH_GPUS = ("H", "B", "GB")
 _CHECKPOINT_SHAPE = ("--mtp-num-layers", "--use-precision-aware-optimizer")
 """A checkpoint's optimizer loads only under the values with which it was saved."""
+
+
+def _refuse_resume_without_optimizer(ledger: Ledger, saved: Checkpoints) -> None:
+    update, layout = saved.latest(), ledger.spec.layout
+    if not 0 < update < ledger.spec.recipe.updates:
+        return
+    if site_settings.site_flags(ledger.spec).get("--no-load-optim"):
+        return  # the site asks for it, and the plan declares that
+    earlier = saved.flags_of(update)
+    if earlier.get("--no-save-optim") if earlier else not layout.save_optimizer:
+        ledger.refuse(
+            "layout.save_optimizer",
+            f"the checkpoint of update {update} has neither Adam's state nor the fp32 weights, so training cannot go "
+            f"on from it. Choose another --out, or end the run there with --set updates={update} "
+            "--allow-recipe-change.",
+        )
 
 
 class SlimeFamily(Adapter):
@@ -49,7 +74,10 @@ class SlimeFamily(Adapter):
     pin: ClassVar[str]
     export_marker: ClassVar[str]
     """The file that the framework writes last into Hugging Face weights."""
-    follows = frozenset({"tasks.weight"})
+    follows = frozenset(
+        {"tasks.weight", "layout.teachers", "layout.colocate", "layout.speculative_tokens", "layout.save_optimizer"}
+    )
+    workings = Workings(rule="buffered", trainer="megatron", engine="sglang")
     own_flags: ClassVar[Flags] = {}
     own_needs: ClassVar[tuple[str, ...]] = ()
     megatron_pin: ClassVar[str] = ""
@@ -60,11 +88,13 @@ class SlimeFamily(Adapter):
 
     def _env(self, spec: Spec, launch: Launch) -> dict[str, str]:
         source = self._source(spec)
+        # At 1, NCCL uses NVSwitch's multicast without asking whether the machine has it.
+        has_switch = spec.layout.place.owns_nodes and (spec.layout.gpu or "").startswith(_NVSWITCH_GPUS)
         return staging.hook_env(launch, str(source), str(source.parent / "Megatron-LM")) | {
             "PYTHONUNBUFFERED": "1",
             "TZ": "UTC",  # log lines name no zone, and cost rests on their times
             "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # Megatron insists, for tensor and context parallelism on Hopper
-            "NCCL_NVLS_ENABLE": "1",  # as their launchers have it, and alike for trainer and engines, which sync
+            "NCCL_NVLS_ENABLE": str(int(has_switch)),  # alike for the trainer and the engines, which sync
         }
 
     def _map(self, ledger: Ledger, launch: Launch) -> None:
@@ -80,8 +110,13 @@ class SlimeFamily(Adapter):
         settings.map_loss(ledger)
         settings.map_optimizer(ledger)
         settings.map_sampling(ledger)
-        settings.map_trainer(ledger, model)
-        settings.map_policy(ledger, model)
+        layout_flags.map_trainer(ledger, model)
+        layout_flags.map_policy(ledger, model)
+        layout_flags.map_turns(ledger)
+        layout_flags.map_drafts(ledger, has_draft_head(ledger, launch.models["base"]))
+        config = text_config(ledger, launch, "base")
+        if config.get("dtype", config.get("torch_dtype")) in ("float32", "float16"):
+            ledger.set(FRAMEWORK, "--sglang-dtype", "bfloat16")  # the trainer's; SGLang would take fp16
         ledger.set("data", "--prompt-data", str(launch.folder / _PROMPTS))
         ledger.set("data", "--input-key", "prompt")
         ledger.set("data", "--metadata-key", "metadata")
@@ -97,6 +132,7 @@ class SlimeFamily(Adapter):
         for flag, value in self.own_flags.items():
             ledger.set(FRAMEWORK, flag, value)
         self._refuse_unloadable(ledger, saved)
+        _refuse_resume_without_optimizer(ledger, saved)
         if launch.finished and (earlier := saved.flags_of(launch.finished)):
             for flag in _CHECKPOINT_SHAPE:
                 if flag in earlier and earlier[flag] != ledger.passed.get(flag):
@@ -105,33 +141,28 @@ class SlimeFamily(Adapter):
     def _refuse_unloadable(self, ledger: Ledger, saved: Checkpoints) -> None:
         """Raise if training has work left, and its checkpoint could not be loaded."""
 
-    def _map_site(self, ledger: Ledger) -> None:
-        raw, flag = settings.site_flags(ledger.spec), "--train-env-vars"
-        settings.vet_site_flags(ledger, raw)
-        ledger.set(FRAMEWORK, flag, _TRAINER_ENV)  # for the trainer's ranks alone: SGLang cannot have it
-        if isinstance(theirs := raw.get(flag), dict):
-            ledger.set(SITE, flag, {**_TRAINER_ENV, **theirs})
-            del raw[flag]
-        ledger.add_site_settings(raw)
-
     def _checks(self, spec: Spec, launch: Launch) -> list[Process]:
         source, env = self._source(spec), self._env(spec, launch)
         megatron = version_process(spec, launch, self.megatron_pin, checkout=str(source.parent / "Megatron-LM"))
         sglang = version_process(spec, launch, self.sglang_pin, package="sglang")
+        needs = [self.name, *_NEEDS, *self.own_needs]
+        if spec.layout.colocate:
+            needs.append("torch_memory_saver")
         return [
             version_process(spec, launch, self.pin, checkout=str(source)),
             megatron.model_copy(update={"name": "version-megatron"}),
             sglang.model_copy(update={"name": "version-sglang"}),
-            staging.needs_process(spec, launch, env, [self.name, *_NEEDS, *self.own_needs], [_LINEAR_ATTENTION]),
+            staging.needs_process(spec, launch, env, needs, [_LINEAR_ATTENTION]),
             staging.check_process(spec, launch, staging.hook("slime_family", "check"), env, after=["needs"]),
         ]
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
-        require_layout(spec, settings.obstacle)
+        require_layout(spec, layout_flags.obstacle)
         recipe, ledger, source = spec.recipe, Ledger(spec), self._source(spec)
         self._map(ledger, launch)
         teachers, urls = teacher_servers(ledger, launch, launch.ports[1:FREE_PORTS])
-        self._map_site(ledger)
+        context = ledger.passed["--sglang-context-length"]
+        site_settings.map_site(ledger)
 
         batches = recipe.updates + math.ceil(spec.layout.in_flight / recipe.batch_prompts)
         hook_settings = {
@@ -141,25 +172,26 @@ class SlimeFamily(Adapter):
             "teachers": urls,
             "shares": recipe.shares,
             "prompts": batches * recipe.batch_prompts,
-            "in_flight": spec.layout.in_flight,
-            "max_lag": recipe.max_policy_lag,
+            **settings.buffer_settings(spec),
         }
+        if scaling := rope_scaling(ledger, launch.models["base"]):
+            hook_settings["rope_scaling"] = scaling
         config = {"framework": self.name, "flags": ledger.passed, "teachers": [each.argv[3:] for each in teachers]}
         files = staging.hook_files("slime_family") | staging.check_files(config, ledger.expected)
         files[_HOOK_SETTINGS] = yaml.safe_dump({"opd_bench": hook_settings}, sort_keys=False)
 
-        env = self._env(spec, launch) | _RAY_ENV
+        env = self._env(spec, launch) | _RAY_ENV | context_env(ledger, launch, "base", context)
         setup = [
             *self._checks(spec, launch),
             data_process(launch, "opd.frameworks.slime_family.data", launch.folder / _PROMPTS, batches),
         ]
         addresses = {node: {f"{self.name.upper()}_HOST_IP": host} for node, host in enumerate(launch.hosts)}
-        slots = settings.ray_slots(spec.layout, recipe)
+        slots = layout_flags.ray_slots(spec.layout, recipe)
         ray = ray_cluster(spec, launch, slots, env, after=["check"], node_env=addresses)
         driver = in_runtime(
             spec,
             "trainer",
-            [source / ("train_async.py" if recipe.max_policy_lag else "train.py"), *command_line(ledger.passed)],
+            [source / ("train_async.py" if hook_settings["max_lag"] else "train.py"), *command_line(ledger.passed)],
             role="driver",
             env=ray.env,
             ports=[launch.ports[0]],
@@ -175,7 +207,7 @@ class SlimeFamily(Adapter):
             return None
         flags = model_flags(Ledger(spec), launch.models["base"])
         flags |= {"--hf-checkpoint": launch.models["base"], "--save": str(saved.base)}
-        gpus, port = gpus_by_node(spec.layout, spec.recipe, "trainer")[0], launch.ports[0]
+        gpus, port = conversion_gpus(flags, gpus_by_node(spec.layout, spec.recipe, "trainer")[0]), launch.ports[0]
         torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", gpus, "--master-port", port]
         arguments = [*torchrun, self._source(spec) / "tools/convert_hf_to_torch_dist.py", *command_line(flags)]
         env = self._env(spec, launch)
@@ -222,4 +254,7 @@ class SlimeFamily(Adapter):
         if not (attempt / _LOG).exists():
             return []
         flags = read_json(attempt / "check.json")["config"]["flags"]
-        return logs.read_placements(attempt / _LOG, flags["--actor-num-nodes"] * flags["--actor-num-gpus-per-node"])
+        found = logs.read_placements(attempt / _LOG, flags["--actor-num-nodes"] * flags["--actor-num-gpus-per-node"])
+        if flags.get("--colocate"):
+            found += [Placement(role="policy", host=each.host, gpus=each.gpus) for each in found]
+        return found

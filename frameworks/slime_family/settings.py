@@ -1,97 +1,36 @@
-"""The recipe and the layout as flags. Comments give upstream's default where ours differs."""
+"""The recipe as flags. Comments give upstream's default where ours differs."""
 
 from opd.frameworks.common import raw_settings as raw
-from opd.frameworks.common.layouts import gpus_by_node, warn_of_tensors_across_nodes
 from opd.frameworks.common.staging import hook
-from opd.frameworks.slime_family.model import Flags, expert_count
-from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
-from opd.shared.spec.layout import Layout, Slot
-from opd.shared.spec.recipe import Recipe
+from opd.frameworks.slime_family.hooks.schedule import Limits, in_turns
+from opd.frameworks.slime_family.site_settings import site_flags
+from opd.shared.parity import MEASURED, Ledger
 from opd.shared.spec.spec import Spec
 
 CONTEXT_MARGIN = 8
 """SGLang keeps a few positions of its context to itself."""
 
-_OWN_SGLANG_FLAGS = (
-    "router-|server-concurrency|config$|true-on-policy-contract|release-hicache|enable-fp32-moe-router|"
-    "custom-pull-weights-pre-read-hook|remote-instance-weight-loader-ib-device"
-)
-"""The frameworks keep these to themselves, or to their build of SGLang."""
-
 GRADIENT_ERRORS = {"miles": 2e-3, "slime": 1e-6}
 """The largest that tests/frameworks/slime_family/test_real_gradients.py finds, rounded up."""
 
 
-def ray_slots(layout: Layout, recipe: Recipe) -> list[Slot]:
-    """The frameworks sort Ray's GPUs by node address and then by index. The first ones train, and the rest generate.
-
-    These are in that order, since `Launch.hosts` ascend.
-    """
-    return [slot for slot in layout.slots(recipe) if slot.role != "teacher"]
-
-
-def obstacle(layout: Layout, recipe: Recipe) -> str | None:
-    roles = [slot.role for slot in ray_slots(layout, recipe)]
-    if "trainer" in roles[roles.index("policy") :]:
-        return "It gives the trainer the nodes with the lowest addresses, so layout.nodes must list the trainer first."
-    for role in ("trainer", "policy"):
-        if len(set(gpus_by_node(layout, recipe, role))) > 1:
-            return f"It needs the same number of {role} GPUs on each node that has any."
-    return None
+def buffer_limits(spec: Spec) -> Limits:
+    recipe = spec.recipe
+    in_flight = spec.layout.in_flight // recipe.samples_per_prompt
+    limits = Limits(recipe.shares, in_flight, recipe.max_policy_lag, recipe.updates)
+    return in_turns(limits) if spec.layout.colocate else limits
 
 
-def site_flags(spec: Spec) -> Flags:
-    given = spec.site.runtime(spec.framework).settings
-    return {"--" + key.lstrip("-").replace("_", "-"): value for key, value in given.items()}
-
-
-def _rules(flags: Flags) -> list[raw.Rule]:
-    rules = [
-        raw.read_by_us(
-            "--rollout-function-path --custom-config-path --custom-rollout-log-function-path", "its samples and metrics"
-        ),
-        raw.read_by_us("env.RAY_DEDUP_LOGS", "the lines of its log", lambda value: not raw.is_off(value)),
-        raw.read_by_us("env.RAY_LOG_TO_DRIVER", "the lines of its log", raw.is_off),
-        raw.read_by_us("--save --save-hf --load --start-rollout-id", "its checkpoints"),
-        raw.set_by_recipe("--save-interval", "checkpoint_every"),
-        raw.set_by_recipe("--num-rollout --num-epoch --debug-exit-after-rollout", "updates"),
-        raw.Rule(
-            "--no-save-optim --no-load-optim",
-            "With the site's settings, a resumed run lacks Adam's state.",
-            declares="checkpoint_every",
-        ),
-        raw.Rule(
-            "--debug-*-only --debug-skip-* --debug-disable-* --load-debug-rollout-data",
-            "it would leave out a part of each update. Remove it.",
-        ),
-        raw.Rule("--eval-interval", "checkpoints are benchmarked after training. Remove it."),
-        raw.Rule("--custom-rm-path", "the teachers score through this hook. Remove it."),
-        raw.Rule(
-            "--sglang-load-format",
-            "Engines start on random weights, and keep any that a sync leaves out.",
-            raw.is_dummy,
-            declares="student.model",
-        ),
-        raw.tempered("--rollout-temperature"),
-        raw.unpinned_experts("--sglang-moe-runner-backend"),
-        raw.lora("--lora-rank"),
-    ]
-    if flags.get("--no-offload-train") or not any(map(flags.get, ("--offload-train", "--offload", "--colocate"))):
-        reason = (
-            "without --offload-train, a Megatron teacher can stay loaded in the student's place, and the first samples "
-            "are then the teacher's. Remove it: the recipe's teachers are served by SGLang."
-        )
-        return [*rules, raw.Rule("--opd-type", reason)]
-    return [*rules, raw.Rule("--opd-type", "The site's one Megatron teacher scores every task.", declares="tasks")]
-
-
-def vet_site_flags(ledger: Ledger, flags: Flags) -> None:
-    raw.apply_rules(ledger, flags, _rules(flags))
-    raw.require_engine_flags(ledger, flags, "sglang", f"^--sglang-(?!{_OWN_SGLANG_FLAGS})")
+def buffer_settings(spec: Spec) -> dict[str, int]:
+    """For the hooks, which count the work in flight in samples."""
+    limits = buffer_limits(spec)
+    in_flight = limits.in_flight * spec.recipe.samples_per_prompt if spec.layout.colocate else spec.layout.in_flight
+    return {"in_flight": in_flight, "max_lag": limits.max_lag}
 
 
 def map_batches(ledger: Ledger) -> None:
-    recipe, in_flight = ledger.spec.recipe, ledger.spec.layout.in_flight
+    recipe, buffer = ledger.spec.recipe, buffer_settings(ledger.spec)
+    in_flight, lag = buffer["in_flight"], buffer["max_lag"]
     samples = recipe.batch_prompts * recipe.samples_per_prompt
     if in_flight < recipe.samples_per_prompt:
         ledger.refuse(
@@ -108,12 +47,12 @@ def map_batches(ledger: Ledger) -> None:
     ledger.set("tasks", "--custom-rm-path", hook("slime_family", "rollout.teacher_scores"))
     if recipe.is_weighted:
         ledger.expect("tasks.weight", "opd_bench.shares", recipe.shares)
-    ledger.expect("max_policy_lag", "opd_bench.max_lag", recipe.max_policy_lag)
+    ledger.expect("max_policy_lag", "opd_bench.max_lag", lag)
     ledger.set("max_policy_lag", "--update-weights-interval", 1)
     ledger.expect("layout.in_flight", "opd_bench.in_flight", in_flight)
     ledger.set("layout.in_flight", "--sglang-server-concurrency", in_flight)  # per engine, so ours is the only cap
-    if in_flight > samples or recipe.max_policy_lag > 1:
-        mend = f" None is dropped at layout.in_flight={samples}." if recipe.max_policy_lag <= 1 else ""
+    if in_flight > samples or lag > 1:
+        mend = f" None is dropped at layout.in_flight={samples}." if lag <= 1 else ""
         ledger.deviate("max_policy_lag", f"Late samples are dropped, not awaited, which favours short responses.{mend}")
 
 
@@ -199,83 +138,5 @@ def map_sampling(ledger: Ledger) -> None:
     ledger.set("sampling.response_tokens", "--rollout-max-response-len", sampling.response_tokens)
     ledger.set("sampling.context_tokens", "--rollout-max-context-len", sampling.context_tokens)
     ledger.set("sampling.context_tokens", "--rollout-max-prompt-len", sampling.prompt_tokens)
-    ledger.set("sampling.context_tokens", "--sglang-context-length", sampling.context_tokens + CONTEXT_MARGIN)
-
-
-def _refuse_bad_parallelism(ledger: Ledger, model: Flags) -> None:
-    """The parsers accept most of these, and the run would fail only once its models had loaded."""
-    recipe, trainer, gpus = ledger.spec.recipe, ledger.spec.layout.trainer, ledger.spec.role_gpus("trainer")
-    tensor, context, experts = trainer.tensor_parallel, trainer.context_parallel, expert_count(model)
-    if gpus % (tensor * context):
-        reason = f"times context_parallel, it must divide the trainer's {gpus} GPUs."
-        ledger.refuse("layout.trainer.tensor_parallel", reason)
-    if not experts and trainer.expert_parallel > 1:
-        ledger.refuse("layout.trainer.expert_parallel", "the student has no experts. Set it to 1.")
-    if experts and (gpus % trainer.expert_parallel or experts % trainer.expert_parallel):
-        reason = f"it must divide the trainer's {gpus} GPUs and the student's {experts} experts."
-        ledger.refuse("layout.trainer.expert_parallel", reason)
-    if experts and tensor > 1 and not trainer.sequence_parallel:
-        ledger.refuse("layout.trainer.sequence_parallel", "experts need it with tensor parallelism. Set it to true.")
-    if trainer.tokens_per_gpu * context < recipe.sampling.context_tokens:
-        least = -(-recipe.sampling.context_tokens // context)
-        ledger.refuse("layout.trainer.tokens_per_gpu", f"the longest sample would not fit. Raise it to {least}.")
-    if recipe.batch_prompts * recipe.samples_per_prompt % (ranks := gpus // (tensor * context)):
-        ledger.refuse("batch_prompts", f"a batch is split between {ranks} data-parallel ranks. Use a multiple of that.")
-
-
-def _map_trainer_hook(ledger: Ledger, model: Flags) -> None:
-    flag = "--custom-megatron-init-path"
-    if ledger.spec.framework == "miles":
-        ledger.set("checkpoint_every", flag, hook("slime_family", "trainer.mend_optimizer_checkpoints"))
-    elif "--spec" in model and ledger.spec.layout.trainer.context_parallel > 1:
-        ledger.set("loss", flag, hook("slime_family", "trainer.sum_context_gradients"))
-
-
-def map_trainer(ledger: Ledger, model: Flags) -> None:
-    _refuse_bad_parallelism(ledger, model)
-    warn_of_tensors_across_nodes(ledger)
-    layout, trainer = ledger.spec.layout, ledger.spec.layout.trainer
-    nodes = gpus_by_node(layout, ledger.spec.recipe, "trainer")
-    ledger.set("layout.nodes", "--actor-num-nodes", len(nodes))
-    ledger.set("layout.nodes", "--actor-num-gpus-per-node", nodes[0])
-    ledger.set("layout.trainer.tensor_parallel", "--tensor-model-parallel-size", trainer.tensor_parallel)
-    sequence_parallel = trainer.sequence_parallel and trainer.tensor_parallel > 1
-    ledger.set("layout.trainer.sequence_parallel", "--sequence-parallel", sequence_parallel)
-    ledger.set("layout.trainer.context_parallel", "--context-parallel-size", trainer.context_parallel)
-    ledger.set("layout.trainer.expert_parallel", "--expert-model-parallel-size", trainer.expert_parallel)
-    ledger.set("layout.trainer.expert_parallel", "--expert-tensor-parallel-size", 1)  # more breaks the weight sync
-    ledger.set("layout.trainer.tokens_per_gpu", "--use-dynamic-batch-size", True)
-    ledger.set("layout.trainer.tokens_per_gpu", "--max-tokens-per-gpu", trainer.tokens_per_gpu)
-    for flag in ("--optimizer-cpu-offload", "--overlap-cpu-optimizer-d2h-h2d"):
-        ledger.set("layout.trainer.cpu_optimizer", flag, trainer.cpu_optimizer)
-    # CPU Adam needs it. On the GPU it keeps fp32 precision in 2 bytes less a weight, and a B200 has none to spare.
-    ledger.set(FRAMEWORK, "--use-precision-aware-optimizer", True)
-    _map_trainer_hook(ledger, model)
-    ledger.set(FRAMEWORK, "--balance-data", True)  # the same tokens for each rank, and not the same samples
-    ledger.set(FRAMEWORK, "--log-probs-chunk-size", 4096)
-    ledger.set(FRAMEWORK, "--recompute-granularity", "full")
-    ledger.set(FRAMEWORK, "--recompute-method", "uniform")
-    ledger.set(FRAMEWORK, "--recompute-num-layers", 1)
-    ledger.set(FRAMEWORK, "--attention-backend", "flash")
-    ledger.set(FRAMEWORK, "--attention-softmax-in-fp32", True)
-    # The trainer's ranks wait for each other while they load.
-    ledger.set(FRAMEWORK, "--distributed-timeout-minutes", max(10, ledger.spec.site.startup_timeout // 60))
-
-
-def map_policy(ledger: Ledger, model: Flags) -> None:
-    layout = ledger.spec.layout
-    nodes = gpus_by_node(layout, ledger.spec.recipe, "policy")
-    ledger.set("layout.nodes", "--rollout-num-gpus", sum(nodes))
-    # Engines get their addresses by this count: at 8, the fourth of h100x3 would be given the wrong node's.
-    ledger.set("layout.nodes", "--num-gpus-per-node", nodes[0] if len(nodes) > 1 else layout.gpus_per_node)
-    ledger.set("layout.policy.tensor_parallel", "--rollout-num-gpus-per-engine", layout.policy.tensor_parallel)
-    ledger.set("layout.policy.memory_fraction", "--sglang-mem-fraction-static", layout.policy.memory_fraction)
-    # SGLang would size its cache and its graphs for far more requests than the buffer sends.
-    ledger.set(FRAMEWORK, "--sglang-max-running-requests", max(256, layout.in_flight))
-    if experts := expert_count(model):
-        # Blackwell's default back end rearranges the experts, which breaks the weight sync.
-        ledger.set(FRAMEWORK, "--sglang-moe-runner-backend", "triton")
-        if experts % layout.policy.tensor_parallel == 0:  # whole experts on each GPU, as in the published runs
-            ledger.set(FRAMEWORK, "--sglang-ep-size", layout.policy.tensor_parallel)
-    if "--spec" in model:  # as in upstream's own runs of Qwen3.5
-        ledger.set(FRAMEWORK, "--sglang-mamba-radix-cache-strategy", "extra_buffer")
+    margin = CONTEXT_MARGIN + ledger.spec.layout.speculative_tokens  # drafts take positions too
+    ledger.set("sampling.context_tokens", "--sglang-context-length", sampling.context_tokens + margin)

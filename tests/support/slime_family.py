@@ -11,6 +11,7 @@ import pytest
 from opd.frameworks.registry import adapter_for
 from opd.shared.runtime.attempts import write_plan
 from support.commands import ROOT, Result
+from support.hub import CONFIGS
 from support.plans import launch_for, process, spec_for
 
 FRAMEWORKS = ["miles", "slime"]
@@ -59,6 +60,42 @@ QWEN_30B = QWEN_8B | {
     "num_experts_per_tok": 8,
     "moe_intermediate_size": 768,
     "norm_topk_prob": True,
+}
+QWEN_3_5_4B = {
+    "model_type": "qwen3_5",
+    "tie_word_embeddings": True,
+    "text_config": {key: value for key, value in QWEN_35B["text_config"].items() if "expert" not in key}
+    | {
+        "model_type": "qwen3_5_text",
+        "num_hidden_layers": 32,
+        "hidden_size": 2560,
+        "intermediate_size": 9216,
+        "num_key_value_heads": 4,
+    },
+}
+del QWEN_3_5_4B["text_config"]["moe_intermediate_size"]
+
+
+def hub_config(name):
+    return json.loads((CONFIGS / name / "config.json").read_text())
+
+
+QWEN_2_5_7B, LLAMA_8B = hub_config("Qwen/Qwen2.5-7B"), hub_config("meta-llama/Llama-3.1-8B")
+LLAMA_3B = hub_config("meta-llama/Llama-3.2-1B") | {
+    "num_hidden_layers": 28,
+    "hidden_size": 3072,
+    "num_attention_heads": 24,
+    "head_dim": 128,
+}
+QWEN_2_5_SMALL = QWEN_2_5_7B | {
+    "num_hidden_layers": 24,
+    "hidden_size": 896,
+    "intermediate_size": 4864,
+    "num_attention_heads": 14,
+    "num_key_value_heads": 2,
+    "vocab_size": 151_936,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 32_768,
 }
 
 

@@ -42,3 +42,19 @@ def mend_optimizer_checkpoints(_args: Any) -> None:
 
     optimizer._get_main_param_and_optimizer_states = read_without_step
     optimizer._set_main_param_and_optimizer_states = write_without_padding
+
+
+def scale_rope(args: Any) -> None:
+    """Neither framework hands Llama 3's scaling to the model, which then takes Llama 3.1's: 8 where 3.2 has 32."""
+    rotary = importlib.import_module("megatron.core.models.common.embeddings.rotary_pos_embedding").RotaryEmbedding
+    scale = rotary._apply_scaling
+
+    def scale_as_configured(self: Any, frequencies: torch.Tensor, **_: Any) -> Any:
+        return scale(self, frequencies, **args.opd_bench["rope_scaling"])
+
+    rotary._apply_scaling = scale_as_configured
+
+
+def mend_checkpoints_and_scale_rope(args: Any) -> None:
+    mend_optimizer_checkpoints(args)
+    scale_rope(args)

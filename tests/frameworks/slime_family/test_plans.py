@@ -89,7 +89,9 @@ def test_what_cannot_be_expressed_is_refused(framework, setting, words):
     ("config", "words"),
     [
         (QWEN_8B, "the student has no experts"),
-        (QWEN_8B | {"model_type": "llama"}, "not of a model type"),
+        (QWEN_8B | {"model_type": "gemma2"}, "not of a model type"),
+        (QWEN_8B | {"model_type": "llama", "mlp_bias": True}, "biases in its MLP"),
+        (QWEN_8B | {"model_type": "llama", "rope_scaling": {"rope_type": "llama3"}}, "has no factor"),
         (QWEN_8B | {"rope_scaling": {"rope_type": "yarn"}}, "scaled RoPE"),
         (QWEN_35B | {"quantization_config": {"quant_method": "fp8"}}, "quantized"),
         ({"model_type": "qwen3"}, "has no num_hidden_layers"),

@@ -11,7 +11,17 @@ from opd.shared.distill.schedule import lr_factor
 from support.fake_sglang import FakeSglang
 from support.plans import process
 from support.servers import running
-from support.slime_family import CASES, QWEN_8B, QWEN_30B, QWEN_35B
+from support.slime_family import (
+    CASES,
+    LLAMA_3B,
+    LLAMA_8B,
+    QWEN_2_5_7B,
+    QWEN_2_5_SMALL,
+    QWEN_3_5_4B,
+    QWEN_8B,
+    QWEN_30B,
+    QWEN_35B,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -107,16 +117,73 @@ def test_megatrons_scheduler_gives_the_recipes_rates(checkout, tmp_path, schedul
 
 
 @pytest.mark.parametrize(
-    ("script", "config"), [("qwen3.5-35B-A3B", QWEN_35B), ("qwen3-30B-A3B", QWEN_30B), ("qwen3-8B", QWEN_8B)]
+    ("script", "config"),
+    [
+        ("qwen3.5-35B-A3B", QWEN_35B),
+        ("qwen3-30B-A3B", QWEN_30B),
+        ("qwen3-8B", QWEN_8B),
+        ("qwen3.5-4B", QWEN_3_5_4B),
+        ("qwen2.5-7B", QWEN_2_5_7B),
+        ("qwen2.5-0.5B", QWEN_2_5_SMALL),
+        ("llama3.1-8B-Instruct", LLAMA_8B),
+        ("llama3.2-3B-Instruct", LLAMA_3B),
+    ],
 )
 def test_model_flags_from_a_config_parse_as_upstreams_own_do(checkout, tmp_path, script, config):
     _, launch, plan = checkout.prepare(tmp_path, "b200x2", "mopd", "layout.trainer.expert_parallel=1", config=config)
     checkout.check(launch, plan).succeeded()
-    ours = [each.key for each in plan.settings if each.field == "student.model" and each.key != "--hf-checkpoint"]
+    not_shape = ("--hf-checkpoint", "--custom-megatron-init-path")
+    ours = [each.key for each in plan.settings if each.field == "student.model" and each.key not in not_shape]
     differences = checkout.ask("model_differences", launch, plan, script, *ours)
     differences.pop("use_rotary_position_embeddings", None)  # an older spelling of --position-embedding-type rope
+    if config["model_type"] == "llama":
+        differences.pop("max_position_embeddings", None)  # RoPE has no table of positions
+        differences.pop("rotary_scaling_factor")  # upstream's scripts give the factor to YaRN, which is not in use
+        assert differences.pop("rope_scaling_factor", None) == (["32.0", "8.0"] if config is LLAMA_3B else None)
     has_mtp = checkout.name == "miles" and config is QWEN_35B
     assert differences == ({"mtp_num_layers": ["0", "1"]} if has_mtp else {})
+
+
+@pytest.mark.parametrize("config", [LLAMA_8B, LLAMA_3B])
+def test_megatrons_rope_is_llamas_once_our_hook_has_run(checkout, tmp_path, config):
+    _, launch, plan = checkout.prepare(tmp_path, "h100x1", "qwen3-8b", config=config)
+    stock, hooked, wanted = checkout.ask("rope_frequencies", launch, plan)
+    assert hooked == pytest.approx(wanted, rel=1e-5, abs=0)
+    assert (stock == hooked) == (config is LLAMA_8B)
+
+
+@pytest.mark.parametrize(
+    ("layout", "config", "changes"),
+    [
+        ("h100x1", QWEN_8B, ""),
+        ("h100x1", QWEN_8B, "layout.colocate=true layout.save_optimizer=false"),
+        ("b200x1", QWEN_8B, ""),
+        ("b200x1", QWEN_8B, "layout.colocate=true batch_prompts=98"),
+        ("h100x1", LLAMA_3B | {"torch_dtype": "float32"}, "layout.colocate=true"),
+        ("b200x1", QWEN_30B, "layout.trainer.expert_parallel=4 layout.trainer.cpu_optimizer=true"),
+        ("h100x1", QWEN_3_5_4B, "layout.speculative_tokens=3 layout.colocate=true"),
+        ("b200x2", QWEN_35B, "layout.speculative_tokens=2 layout.trainer.tokens_per_gpu=16384"),
+    ],
+)
+def test_the_parsers_resolve_other_students_and_one_node(checkout, tmp_path, layout, config, changes):
+    spec, launch, plan = checkout.prepare(tmp_path, layout, "qwen3-8b", *changes.split(), config=config)
+    checkout.check(launch, plan).succeeded()
+    resolved = json.loads((launch.folder / "resolved.json").read_text())["resolved"]
+    assert resolved["offload_train"] == resolved["offload_rollout"] == spec.layout.colocate
+    assert resolved["rollout_num_gpus"] == len(
+        [gpu for slot in spec.layout.slots(spec.recipe) if slot.role == "policy" for gpu in slot.gpus]
+    )
+    argv = adapter_for(checkout.name).convert(spec, launch).processes[0].argv
+    words = argv[argv.index(f"{checkout.source}/tools/convert_hf_to_torch_dist.py") :]
+    ranks = argv[argv.index("--nproc-per-node") + 1]
+    assert checkout.ask("conversion", launch, plan, json.dumps(words), ranks)[1] == launch.models["base"]
+
+
+@pytest.mark.parametrize(("colocate", "policy"), [("false", [6, 7]), ("true", [0, 1, 2, 3, 4, 5])])
+def test_on_one_node_the_engines_land_where_the_layout_has_them(checkout, tmp_path, colocate, policy):
+    _, launch, plan = checkout.prepare(tmp_path, "h100x1", "qwen3-8b", f"layout.colocate={colocate}", config=QWEN_8B)
+    gpus = [[launch.hosts[0], str(gpu)] for gpu in reversed(process(plan, "ray-0").gpus)]
+    assert list(map(int, checkout.ask("roles", launch, plan, json.dumps(gpus), "rollout"))) == policy
 
 
 def test_the_stock_reward_function_crashes_at_one_sample_a_prompt(checkout, tmp_path):

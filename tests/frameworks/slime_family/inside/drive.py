@@ -4,6 +4,7 @@ The engine is the server at ENGINE_URL. What the trainer is given goes to `train
 """
 
 import asyncio
+import functools
 import importlib
 import inspect
 import json
@@ -46,7 +47,13 @@ def create_rollout_manager(args, _):
     manager.set_train_parallel_config({"dp_size": 1})
     manager._split_train_data_by_dp = lambda data: data
     methods = {each: SimpleNamespace(remote=as_actor_method(getattr(manager, each))) for each in CALLED}
+    for turn in ("offload", "onload_weights", "onload_kv"):
+        methods[turn] = SimpleNamespace(remote=as_actor_method(functools.partial(take_turn, turn)))
     return SimpleNamespace(**methods), None
+
+
+def take_turn(turn, **_):
+    urllib.request.urlopen(f"{engine}/{turn}").close()
 
 
 CALLED = ("generate", "save", "dispose")

@@ -51,12 +51,12 @@ def engine_hosts(hosts, gpus_per_node=None):
     return [found[rank]["host"] for rank in range(hosts.count(",") + 1)]
 
 
-def roles(gpus):
+def roles(gpus, role="actor"):
     """Its placement of a cluster's `[host, GPU]` pairs, which Ray lists in any order. The log shows it."""
     module, pairs = inside("ray.placement_group"), json.loads(gpus)
     module.placement_group = module.PlacementGroupSchedulingStrategy = module.InfoActor = mock.MagicMock()
     ray.get, ray.kill, ray.wait = lambda *args, **_: pairs, mock.Mock(), lambda refs, **_: (refs, [])
-    return list(module.create_placement_groups(parse(command_line(flags)))["actor"][2])
+    return list(module.create_placement_groups(parse(command_line(flags)))[role][2])
 
 
 def learning_rates():
@@ -89,6 +89,24 @@ def model_differences(script, *ours):
     return {key: [repr(before[key]), repr(after[key])] for key in before if before[key] != after[key]}
 
 
+def rope_frequencies():
+    """Megatron's as the framework builds them, then after our hook, and transformers's."""
+    from megatron.core.models.common.embeddings.rotary_pos_embedding import RotaryEmbedding
+    from transformers import AutoConfig
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    args = parse(command_line(flags))
+    assert "rope_scaling_factor" not in (source / name / "backends/megatron_utils/model_provider.py").read_text()
+
+    def built():
+        given = {"rotary_base": args.rotary_base, "rope_scaling": args.use_rope_scaling, "cp_group": object()}
+        return RotaryEmbedding(args.kv_channels, 1.0, use_cpu_initialization=True, **given).inv_freq.tolist()
+
+    stock = built()
+    inside("utils.misc").load_function(args.custom_megatron_init_path)(args)
+    return stock, built(), ROPE_INIT_FUNCTIONS["llama3"](AutoConfig.from_pretrained(args.hf_checkpoint))[0].tolist()
+
+
 def stock_reward(url):
     args = parse(command_line(flags | {"--rm-url": f"{url}/generate"}))
     sample = inside("utils.types").Sample(index=0, group_index=0, tokens=[1, 2, 3], response_length=2)
@@ -108,10 +126,10 @@ def teacher(words):
     return json.loads(json.dumps(vars(parser.parse_args(json.loads(words))), default=str))
 
 
-def conversion(words):
-    """The converter's own argument handling, on eight ranks."""
+def conversion(words, ranks="8"):
+    """The converter's own argument handling."""
     tool, *words = json.loads(words)
-    os.environ["WORLD_SIZE"], sys.argv = "8", [tool, *words]
+    os.environ["WORLD_SIZE"], sys.argv = ranks, [tool, *words]
     needs_gpu = [
         f"{name}.backends.megatron_utils.{each}" for each in ("initialize", "model_provider", "hf_to_megatron")
     ]
