@@ -2,15 +2,16 @@
 
 import contextlib
 import json
+import re
 from collections import Counter
 
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from opd.frameworks.registry import adapter_for
 from opd.frameworks.slime_family.logs import read_endpoints
-from opd.shared.tasks.store import FROZEN
+from opd.shared.tasks.store import FROZEN, sources, splits_of
 from support.fake_sglang import FakeSglang, teacher_logprob
 from support.plans import process, run_process
 from support.servers import running
@@ -21,26 +22,47 @@ MARKS = {"caesar_cipher": 1, "simple_geometry": 2}
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ '<think>' if enable_thinking }}"
 
 
+class Engine(FakeSglang):
+    """Notes what it is asked, in order."""
+
+    def __init__(self):
+        super().__init__()
+        self.events = []
+
+    def answer(self, path, body):
+        self.events.append(path)
+        reply = super().answer(path, body)
+        if path == "/generate":
+            self.events.append("answered")
+        return reply
+
+
 class Cluster:
     def __init__(self, checkout, run, stack):
         self.checkout, self.run, self.adapter = checkout, run, adapter_for(checkout.name)
-        self.engine, self.teachers = FakeSglang(), {task: FakeSglang(mark=mark) for task, mark in MARKS.items()}
+        self.engine, self.teachers = Engine(), {task: FakeSglang(mark=mark) for task, mark in MARKS.items()}
         self.url = stack.enter_context(running(self.engine))
         urls = {task: stack.enter_context(running(server)) for task, server in self.teachers.items()}
         self.settings = [f"tasks.{task}.teacher={{url: '{url}', model: null}}" for task, url in urls.items()]
         letters = sorted(pre_tokenizers.ByteLevel.alphabet())
         tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(letters)}, []))
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=TEMPLATE).save_pretrained(run / "base")
-        (run / "data").symlink_to(FROZEN)
+        tokenizer.decoder = decoders.ByteLevel()
+        self.tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=TEMPLATE)
+        self.tokenizer.save_pretrained(run / "base")
 
-    def train(self, *settings, finished=0):
+    def train(self, *settings, finished=0, recipe="mopd"):
         settings = [*self.settings, "updates=6", "batch_prompts=8", "layout.in_flight=12", *settings]
         self.folder, self.engine.syncs = self.run / f"after-{finished}", 0
         spec, launch, plan = self.checkout.prepare(
-            self.run, "b200x2", "mopd", "checkpoint_every=3", *settings, finished=finished, folder=self.folder
+            self.run, "b200x2", recipe, "checkpoint_every=3", *settings, finished=finished, folder=self.folder
         )
         launch.run.write_spec(spec, [])
+        if recipe != "mopd":
+            for source in sources(spec.recipe):
+                launch.run.data.write(source, splits_of(source))
+        elif not launch.run.data.folder.exists():
+            launch.run.data.folder.symlink_to(FROZEN)
         assert run_process(plan, "data", self.folder).returncode == 0
         driver = process(plan, "trainer")
         env = driver.env | {"ENGINE_URL": self.url}
@@ -88,6 +110,50 @@ def test_the_trainer_gets_balanced_fresh_batches_scored_by_the_right_teacher(pre
     logged = pretend.adapter.read_logs([pretend.folder / "output.log"])
     assert [each.update for each in logged] == [1, 2, 3, 4, 5, 6]
     assert lag != 1 or [each.filtered for each in logged] == [0, 4, 4, 4, 4, 4]
+
+
+def test_engines_that_take_turns_are_idle_from_their_sleep_until_they_have_new_weights(pretend):
+    pretend.train("layout.colocate=true", "layout.nodes=[{trainer_gpus: 8}]").succeeded()
+    samples = pretend.samples()
+    assert Counter((each.update, each.task) for each in samples) == {(n, t): 4 for n in range(1, 7) for t in MARKS}
+    assert all(true_version(each) == each.policy_version == each.update - 1 for each in samples)
+    turns = ["/onload_weights", "/sync", "/onload_kv"]
+    busy, seen = 0, []
+    for event in pretend.engine.events:
+        busy += (event == "/generate") - (event == "answered")
+        if event in (*turns, "/offload"):
+            assert busy == 0
+        if event in (*turns, "/offload", "/generate"):
+            seen.append(event)
+    assert seen == turns + (["/generate"] * 8 + ["/offload", *turns]) * 6
+    assert [each.filtered for each in pretend.adapter.read_logs([pretend.folder / "output.log"])] == [0] * 6
+
+
+def test_weighted_chats_from_a_file_keep_their_shares_and_turns_through_a_resume(pretend):
+    tasks = {}
+    for task, weight in zip(MARKS, (3, 1), strict=True):
+        earlier = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+        rows = ({"chat": [*earlier, {"role": "user", "content": f"{task} {n}"}]} for n in range(200))
+        (pretend.run / f"{task}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        tasks[task] = {"file": f"{task}.jsonl", "prompt_field": "chat", "weight": weight, "teacher": "a/b"}
+    recipe = pretend.run / "own.yaml"
+    recipe.write_text(json.dumps({"student": {"model": "Qwen/Qwen3.6-35B-A3B"}, "tasks": tasks}))
+    pretend.train(recipe=str(recipe)).succeeded()
+    before = [each for each in pretend.samples() if each.update <= 3]
+    (pretend.run / "megatron/training/latest_checkpointed_iteration.txt").write_text("2")
+    pretend.train(finished=3, recipe=str(recipe)).succeeded()
+
+    samples, shares = before + pretend.samples(), dict(zip(MARKS, (6, 2), strict=True))
+    wanted = {(n, task): share for n in range(1, 7) for task, share in shares.items()}
+    assert Counter((each.update, each.task) for each in samples) == wanted
+    assert len({each.problem_id for each in samples}) == 48
+    batch = json.loads((pretend.folder / "trained.json").read_text())["6"]
+    for tokens, length, scores in zip(*(batch[key] for key in list(batch)[:3]), strict=True):
+        task = next(task for task, mark in MARKS.items() if mark == int(-scores[0]))
+        prompt = pretend.tokenizer.decode(tokens[:-length])
+        assert re.fullmatch(rf"user: Hello\nassistant: Hi\nuser: {task} \d+\n<think>", prompt)
+    _, launch, plan = pretend.checkout.prepare(pretend.run / "parsed", "h100x3", str(recipe))
+    pretend.checkout.check(launch, plan).succeeded()
 
 
 def test_a_resumed_run_trains_no_prompt_twice(pretend):
