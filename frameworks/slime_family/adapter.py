@@ -1,5 +1,6 @@
 """The plan that Miles and Slime share: SGLang teachers, a Ray cluster, and their own driver with our hooks."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -187,7 +188,9 @@ class SlimeFamily(Adapter):
         ]
         addresses = {node: {f"{self.name.upper()}_HOST_IP": host} for node, host in enumerate(launch.hosts)}
         slots = layout_flags.ray_slots(spec.layout, recipe)
-        ray = ray_cluster(spec, launch, slots, env, after=["check"], node_env=addresses)
+        # Each GPU's bundle and two more actors reserve a core. With too few, Ray would wait for ever.
+        roomy = dataclasses.replace(launch, cores=max(launch.cores, spec.layout.gpus_per_node + 2))
+        ray = ray_cluster(spec, roomy, slots, env, after=["check"], node_env=addresses)
         driver = in_runtime(
             spec,
             "trainer",

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.runtime.attempts import write_plan
@@ -67,6 +68,7 @@ QWEN_3_5_4B = {
     "text_config": {key: value for key, value in QWEN_35B["text_config"].items() if "expert" not in key}
     | {
         "model_type": "qwen3_5_text",
+        "tie_word_embeddings": True,
         "num_hidden_layers": 32,
         "hidden_size": 2560,
         "intermediate_size": 9216,
@@ -107,6 +109,10 @@ def model_folder(folder, config):
 
 def flags(plan):
     return json.loads(plan.files["check.json"])["config"]["flags"]
+
+
+def hook_settings(plan):
+    return yaml.safe_load(plan.files["hooks.yaml"])["opd_bench"]
 
 
 class Checkout:

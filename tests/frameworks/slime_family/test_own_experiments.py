@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import yaml
 
 from opd.frameworks.registry import adapter_for
 from opd.frameworks.slime_family.checkpoints import Checkpoints
@@ -12,7 +11,7 @@ from opd.shared.errors import BadInput
 from opd.shared.parity import standing, unaccounted
 from opd.shared.runtime.attempts import write_plan
 from support.plans import launch_for, plan_for, process, spec_for
-from support.slime_family import FRAMEWORKS, QWEN_2_5_SMALL, QWEN_35B, flags, model_folder
+from support.slime_family import FRAMEWORKS, QWEN_2_5_SMALL, QWEN_35B, flags, hook_settings, model_folder
 
 both = pytest.mark.parametrize("framework", FRAMEWORKS)
 LONGER = "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
@@ -20,10 +19,6 @@ LONGER = "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
 
 def one_node(framework, *settings, **launch):
     return plan_for(framework, "h100x1", "qwen3-8b", *settings, **launch)
-
-
-def hook_settings(plan):
-    return yaml.safe_load(plan.files["hooks.yaml"])["opd_bench"]
 
 
 @both
@@ -144,3 +139,8 @@ def test_a_checkpoint_without_its_optimizer_is_exported_but_not_resumed(framewor
 def test_nvswitch_is_not_assumed_of_other_gpus(framework):
     plans = [one_node(framework, f"layout.gpu={gpu}") for gpu in ("H100", "L40S")]
     assert [process(plan, "ray-0").env["NCCL_NVLS_ENABLE"] for plan in plans] == ["1", "0"]
+
+
+@both
+def test_ray_is_promised_a_core_for_each_gpu_on_a_machine_with_fewer(framework):
+    assert "--num-cpus=10" in process(one_node(framework, cores=4), "ray-0").argv

@@ -1,18 +1,13 @@
 from pathlib import Path
 
 import pytest
-import yaml
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput, RunFailed
 from support.plans import assert_golden, launch_for, plan_for, process, spec_for
-from support.slime_family import CASES, FRAMEWORKS, QWEN_8B, QWEN_35B, flags, model_folder
+from support.slime_family import CASES, FRAMEWORKS, QWEN_8B, QWEN_35B, flags, hook_settings, model_folder
 
 pytestmark = pytest.mark.parametrize("framework", FRAMEWORKS)
-
-
-def hook_settings(plan):
-    return yaml.safe_load(plan.files["hooks.yaml"])["opd_bench"]
 
 
 @pytest.mark.parametrize(("layout", "recipe"), CASES)
