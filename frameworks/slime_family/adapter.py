@@ -111,9 +111,9 @@ class SlimeFamily(Adapter):
         settings.map_loss(ledger)
         settings.map_optimizer(ledger)
         settings.map_sampling(ledger)
+        layout_flags.map_turns(ledger)
         layout_flags.map_trainer(ledger, model)
         layout_flags.map_policy(ledger, model)
-        layout_flags.map_turns(ledger)
         layout_flags.map_drafts(ledger, has_draft_head(ledger, launch.models["base"]))
         config = text_config(ledger, launch, "base")
         if config.get("dtype", config.get("torch_dtype")) in ("float32", "float16"):

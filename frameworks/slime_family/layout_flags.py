@@ -22,15 +22,14 @@ def ray_slots(layout: Layout, recipe: Recipe) -> list[Slot]:
 
 
 def obstacle(layout: Layout, recipe: Recipe) -> str | None:
+    if layout.colocate:
+        return None  # `map_turns` has the mend, which is not another layout
     roles = [slot.role for slot in ray_slots(layout, recipe)]
-    if not layout.colocate and "trainer" in roles[roles.index("policy") :]:
+    if "trainer" in roles[roles.index("policy") :]:
         return "It gives the trainer the nodes with the lowest addresses, so layout.nodes must list the trainer first."
     for role in ("trainer", "policy"):
         if len(set(gpus_by_node(layout, recipe, role))) > 1:
-            mend = " With layout.colocate, give the teachers nodes of their own, or as many GPUs on every node."
-            return (
-                f"It needs the same number of {role} GPUs on each node that has any.{mend if layout.colocate else ''}"
-            )
+            return f"It needs the same number of {role} GPUs on each node that has any."
     return None
 
 
@@ -136,10 +135,15 @@ def map_policy(ledger: Ledger, model: Flags) -> None:
 
 def map_turns(ledger: Ledger) -> None:
     """The engines free their weights and cache while the trainer works, and the trainer waits in the host's memory."""
-    layout = ledger.spec.layout
-    if layout.colocate:
-        for flag in ("--colocate", "--offload-train", "--offload-rollout"):
-            ledger.set("layout.colocate", flag, True)
+    if not ledger.spec.layout.colocate:
+        return
+    pools = gpus_by_node(ledger.spec.layout, ledger.spec.recipe, "trainer")
+    if len(set(pools)) > 1:
+        cause = f"its nodes pool {', '.join(map(str, pools))} GPUs, and the engines' addresses need as many on each."
+        mend = "Give each node the same GPUs of teachers, or the teachers a node of their own, or set it to false."
+        ledger.refuse("layout.colocate", f"{cause} {mend}")
+    for flag in ("--colocate", "--offload-train", "--offload-rollout"):
+        ledger.set("layout.colocate", flag, True)
 
 
 def map_drafts(ledger: Ledger, has_head: bool) -> None:

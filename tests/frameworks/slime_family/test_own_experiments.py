@@ -144,3 +144,12 @@ def test_nvswitch_is_not_assumed_of_other_gpus(framework):
 @both
 def test_ray_is_promised_a_core_for_each_gpu_on_a_machine_with_fewer(framework):
     assert "--num-cpus=10" in process(one_node(framework, cores=4), "ray-0").argv
+
+
+@both
+def test_pools_of_different_sizes_are_refused_and_equal_ones_span_nodes(framework):
+    with pytest.raises(BadInput, match="pool 8, 6, 6 GPUs"):
+        plan_for(framework, "h100x3", "mopd", "layout.colocate=true")
+    nodes = "layout.nodes=[{trainer_gpus: 8}, {teachers: 2}, {policy_engines: 4}]"
+    given = flags(plan_for(framework, "h100x3", "mopd", "layout.colocate=true", nodes))
+    assert (given["--actor-num-nodes"], given["--rollout-num-gpus"], given["--num-gpus-per-node"]) == (2, 16, 8)
