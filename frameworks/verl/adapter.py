@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opd.frameworks.common import staging
-from opd.frameworks.common.layouts import require_layout
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import ray_cluster
 from opd.frameworks.common.samples import recorded_samples
-from opd.frameworks.verl import on_cpu
+from opd.frameworks.verl import on_cpu, on_gpus
 from opd.frameworks.verl.checkpoints import last_saved, saved_folder
 from opd.frameworks.verl.engine_flags import engine_check_files, engine_checks
 from opd.frameworks.verl.hooks.records import ROLES
 from opd.frameworks.verl.overrides import overrides
-from opd.frameworks.verl.raw_settings import check_teachers_memory
+from opd.frameworks.verl.raw_settings import check_teachers_memory, refuse_broken_settings
 from opd.frameworks.verl.reader import METRICS, attempt_updates, exported_updates, read_updates
-from opd.frameworks.verl.settings import PROMPTS, map_recipe, map_to_gpus, obstacle, refuse_broken_settings
+from opd.frameworks.verl.settings import PROMPTS, map_recipe
 from opd.shared.adapter import Adapter, Launch
 from opd.shared.errors import BadInput
 from opd.shared.files import log_rows
@@ -26,12 +25,12 @@ from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.spec import Spec
+from opd.shared.workings import Workings
 
 PIN = "0.9.1"
 _NEEDS = ["verl", "ray", "transfer_queue:TransferQueue>=0.1.10"]
-_GPU_NEEDS = [*_NEEDS, "vllm:vllm>=0.24", "flash_attn:flash-attn", "cupy"]  # the last carries the weight sync
 _LINEAR_ATTENTION = ["fla.ops:flash-linear-attention"]  # without it, packed samples leak into each other, silently
-_GPU_ENV = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}  # long samples fragment the trainer's memory
+_RAY_CPUS = 64  # verl reserves a few for each GPU, and would wait for ever for more than a small machine has
 
 
 def _env(launch: Launch) -> dict[str, str]:
@@ -45,6 +44,17 @@ def _env(launch: Launch) -> dict[str, str]:
 
 
 class Verl(Adapter):
+    follows = frozenset(
+        (
+            "tasks.weight",
+            "lora",
+            "layout.teachers",
+            "layout.colocate",
+            "layout.speculative_tokens",
+            "layout.save_optimizer",
+        )
+    )
+    workings = Workings(rule="send_ahead", trainer="fsdp", engine="vllm", poll_s=2.0)
     local_ports = 700
     local_recipe = "mini-short"
 
@@ -66,23 +76,21 @@ class Verl(Adapter):
             )
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
-        is_here, env = on_cpu.is_here(spec.layout), _env(launch)
+        is_here = on_cpu.is_here(spec.layout)
         is_on_cpu = is_here or spec.layout.device == "cpu"
-        env |= on_cpu.ENV if is_on_cpu else _GPU_ENV
+        env = _env(launch) | (on_cpu.ENV if is_on_cpu else on_gpus.env(spec.layout))
+        if is_on_cpu or not spec.layout.place.owns_nodes:
+            launch = dataclasses.replace(launch, cores=max(launch.cores, _RAY_CPUS))
+        if is_on_cpu:
+            on_cpu.refuse_what_needs_a_gpu(spec.layout)
         if is_here:
             spec = on_cpu.with_pretend_gpus(spec)
-            env |= on_cpu.LOOPBACK_ENV
-        if is_on_cpu:
-            if spec.layout.trainer.cpu_optimizer:
-                raise BadInput("verl on a CPU has no GPU to offload from. Set layout.trainer.cpu_optimizer to false.")
-            launch = dataclasses.replace(launch, cores=max(launch.cores, on_cpu.RAY_CPUS))
-        require_layout(spec, obstacle)
         recipe, ledger = spec.recipe, Ledger(spec)
         map_recipe(ledger, launch)
         if is_on_cpu:
             on_cpu.map_to_cpu(ledger, launch)
         else:
-            map_to_gpus(ledger, launch)
+            on_gpus.map_to_gpus(ledger, launch)
         arguments = overrides(ledger)
         refuse_broken_settings(ledger)
         if not is_on_cpu:
@@ -91,7 +99,8 @@ class Verl(Adapter):
         version = staging.version_process(spec, launch, PIN, package="verl")
         batches = recipe.updates + recipe.max_policy_lag  # with those that are sent ahead of the last update
         data = data_process(launch, "opd.frameworks.verl.data", launch.folder / PROMPTS, batches)
-        needs = staging.needs_process(spec, launch, env, _NEEDS if is_on_cpu else _GPU_NEEDS, _LINEAR_ATTENTION)
+        modules = _NEEDS if is_on_cpu else _NEEDS + on_gpus.needs(spec.layout)
+        needs = staging.needs_process(spec, launch, env, modules, _LINEAR_ATTENTION)
         check = staging.check_process(spec, launch, staging.hook("verl", "check"), env, after=[needs.name])
         # Ray gives its agents 15 s to start, so it waits until the check has brought the environment into the cache.
         ray = ray_cluster(spec, launch, spec.layout.slots(recipe), env, after=[check.name], keeps_roles=False)
@@ -127,9 +136,14 @@ class Verl(Adapter):
         return max(last_saved(run), super().resume_point(run))
 
     def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan:
-        merge = ["-m", "verl.model_merger", "merge", "--backend", "fsdp"]
-        merge += ["--local_dir", str(saved_folder(launch.run, update) / "actor"), "--target_dir", str(target)]
-        return Plan(processes=[staging.in_runtime(spec, "export", merge, role="export", env={"HF_HUB_OFFLINE": "1"})])
+        saved, env, files = saved_folder(launch.run, update) / "actor", {"HF_HUB_OFFLINE": "1"}, {}
+        if spec.recipe.lora:
+            merger = ["-m", staging.hook("verl", "merge_lora"), launch.models["base"]]
+            env, files = env | staging.hook_env(launch), staging.hook_files("verl")
+        else:
+            merger = ["-m", "verl.model_merger"]
+        merge = [*merger, "merge", "--backend", "fsdp", "--local_dir", saved, "--target_dir", target]
+        return Plan(processes=[staging.in_runtime(spec, "export", merge, role="export", env=env)], files=files)
 
     def export_gpus(self, spec: Spec) -> int:
         return 0

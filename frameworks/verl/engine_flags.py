@@ -45,7 +45,10 @@ def engine_checks(spec: Spec, launch: Launch, passed: Mapping[str, Any], after: 
     """One for the policy, and one for each teacher whose flags are not those of another."""
     config = nested(passed)
     teachers = [each["inference"] for each in config["distillation"]["teacher_models"].values()]
-    distinct = dict.fromkeys(tuple(_flags(each)) for each in (config["actor_rollout_ref"]["rollout"], *teachers))
+    policy = tuple(_flags(config["actor_rollout_ref"]["rollout"]))
+    if drafts := spec.layout.speculative_tokens:
+        policy += ("--speculative_config", json.dumps({"method": "mtp", "num_speculative_tokens": drafts}))
+    distinct = dict.fromkeys([policy, *(tuple(_flags(each)) for each in teachers)])
     command = [launch.folder / _SCRIPT, "vllm", "serve", launch.models["base"]]
     env = {flag_check.RUNTIME: "verl"}
     return [

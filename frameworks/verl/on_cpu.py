@@ -15,9 +15,6 @@ from opd.shared.spec.spec import Spec
 
 _FORKS = staging.hook("verl", "cpu.forks")
 _MODULES = [staging.hook("verl", f"cpu.{name}") for name in ("device", "engine", "transport")]
-RAY_CPUS = 64  # verl reserves a few for each GPU, and would wait for ever for more than a small machine has
-LOOPBACK_ENV = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
-"""Ray would else swap loopback for the machine's public address."""
 ENV = {
     "VERL_USE_EXTERNAL_MODULES": ",".join(_MODULES),
     "VERL_PLATFORM": "cpu",
@@ -31,13 +28,20 @@ ENV = {
 
 
 def is_here(layout: Layout) -> bool:
-    """On this machine verl always trains on the CPU. On a cluster it does so only when `layout.device` says it."""
+    """A layout without nodes trains on the CPU. One with nodes does so only when `layout.device` says it."""
     return layout.is_local and not layout.hosted
 
 
 def default_environment(pin: str) -> Path:
     """Where tools/install_verl.sh puts verl."""
     return Site(name="any").cache / "environments" / f"verl-{pin}"
+
+
+def refuse_what_needs_a_gpu(layout: Layout) -> None:
+    if layout.trainer.cpu_optimizer:
+        raise BadInput("verl on a CPU has no GPU to offload from. Set layout.trainer.cpu_optimizer to false.")
+    if layout.speculative_tokens:
+        raise BadInput("verl on a CPU has no vLLM to draft tokens with. Set layout.speculative_tokens to 0.")
 
 
 def with_pretend_gpus(spec: Spec) -> Spec:
@@ -48,7 +52,8 @@ def with_pretend_gpus(spec: Spec) -> Spec:
             "Leave out layout.device and layout.gpu, or use a cluster's layout."
         )
     node = Node(trainer_gpus=1, teachers=len(spec.recipe.teachers), policy_engines=1)
-    return spec.model_copy(update={"layout": spec.layout.model_copy(update={"nodes": (node,)})})
+    layout = spec.layout.model_copy(update={"nodes": (node,), "executor": "local"})
+    return spec.model_copy(update={"layout": layout})
 
 
 def map_to_cpu(ledger: Ledger, launch: Launch) -> None:

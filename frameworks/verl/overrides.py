@@ -10,8 +10,9 @@ from opd.shared.parity import Ledger, flattened
 
 _OPEN = re.compile(
     r"(\.task_[\w-]+|_kwargs|\.override_config|\.override_optimizer_config|\.mixed_precision|\.env_vars)\."
+    r"|\.save_lora_only$"
 )
-"""Sections that start out empty, where Hydra takes a key only with a `+`. Anywhere else a `+` would hide a typo."""
+"""Keys that verl's YAML lacks, which Hydra takes only with a `+`. Anywhere else a `+` would hide a typo."""
 
 
 def hydra_value(value: Any) -> str:

@@ -5,6 +5,7 @@ import re
 
 from opd.frameworks.common import raw_settings as raw
 from opd.frameworks.common.model_facts import check_headroom
+from opd.frameworks.verl.keys import ACTOR, CORRECTION, FUSED, MODEL, ROLLOUT, teacher_section
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput
 from opd.shared.parity import SITE, Ledger
@@ -39,7 +40,11 @@ def _rules(ledger: Ledger) -> list[raw.Rule]:
         raw.random_teacher("distillation.*.load_format", ledger),
         raw.tempered("actor_rollout_ref.rollout.temperature"),
         raw.unpinned_experts("actor_rollout_ref.rollout.*.moe_backend"),
-        raw.lora("actor_rollout_ref.model.lora_rank actor_rollout_ref.model.lora.rank"),
+        raw.Rule(
+            f"{MODEL}.lora_rank {MODEL}.lora.rank {MODEL}.lora_adapter_path",
+            "the export would hold the base's weights alone. Set `lora: {rank: N}` in the recipe.",
+        ),
+        raw.Rule(f"{MODEL}.lora.merge", "the policy might never get the LoRA. Remove it.", raw.is_off),
     ]
 
 
@@ -64,7 +69,7 @@ def add_raw_settings(ledger: Ledger, settings: dict[str, object]) -> None:
 def check_teachers_memory(ledger: Ledger, launch: Launch) -> None:
     """Call once the site's settings are in. What is under `engine_kwargs` wins."""
     for task in ledger.spec.recipe.teachers:
-        section = f"distillation.teacher_models.task_{task}.inference."
+        section = f"{teacher_section(task)}.inference."
         own = {
             key.removeprefix(prefix).replace("-", "_"): value
             for prefix in (section, f"{section}engine_kwargs.vllm.")
@@ -75,3 +80,20 @@ def check_teachers_memory(ledger: Ledger, launch: Launch) -> None:
         if own.get("enable_chunked_prefill") is False:
             tokens = own["max_model_len"]
         check_headroom(ledger, launch, own["gpu_memory_utilization"], tokens)
+
+
+def refuse_broken_settings(ledger: Ledger) -> None:
+    """Raw settings under which verl would crash or train a wrong gradient. Call once the site's are in."""
+    passed, where = ledger.passed, f"Site {ledger.spec.site.name}: runtimes.verl.settings"
+    if passed[FUSED] and passed[f"{ACTOR}.strategy"] == "fsdp2":
+        raise BadInput(
+            f"{where}: {FUSED}: with FSDP2, an untied head's gradient is never summed over the GPUs, or the first "
+            f"forward pass crashes. Leave it false, or set {ACTOR}.strategy: fsdp."
+        )
+    if passed.get(f"{CORRECTION}.rollout_is") and not passed[f"{CORRECTION}.bypass_mode"]:
+        raise BadInput(
+            f"{where}: {CORRECTION}.rollout_is: verl's distillation loss crashes on these weights in the first "
+            "update. Leave it and bypass_mode out: the plan already corrects for lag."
+        )
+    if not passed.get(f"{ROLLOUT}.calculate_log_probs", True):
+        raise BadInput(f"{where}: calculate_log_probs: the loss and the reverse KL need the sampler's. Leave it out.")

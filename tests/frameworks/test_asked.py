@@ -78,6 +78,7 @@ def test_the_sites_loggers_are_added_to_verls(loggers):
         ("verl", "actor_rollout_ref.actor.checkpoint.save_contents: [hf_model]", "weights in each save"),
         ("verl", f"{TEACHER}.load_format: dummy", "random weights"),
         ("verl", f"{TEACHER}.engine_kwargs.vllm.load-format: DUMMY", "random weights"),
+        ("verl", "actor_rollout_ref.model.lora_rank: 8", "base's weights alone"),
         ("verl", f"{ROLLOUT}.temperature: 0.6", "teachers at 1"),
         ("verl", f"{ROLLOUT}.engine_kwargs.vllm.moe_backend: auto", "weight sync"),
         ("verl", f"{TEACHER}.engine_kwargs.vllm.enable_prompt_logprobs: true", "no flag --enable-prompt-logprobs"),
@@ -138,7 +139,6 @@ def test_a_harmless_raw_setting_is_passed_on(framework, settings):
 @pytest.mark.parametrize(
     ("framework", "settings", "field"),
     [
-        ("verl", "actor_rollout_ref.model.lora_rank: 8", "student.model"),
         ("miles", "lora-rank: 8", "student.model"),
         ("nemo-rl", "policy.megatron_cfg.peft.enabled: true", "student.model"),
         ("slime", "opd-type: megatron, offload-train: true", "tasks"),

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found, misc"
-"""verl's asynchronous replay buffer, made to give the tasks equal shares and to record what it hands the trainer."""
+"""verl's asynchronous replay buffer, made to give the tasks their shares and to record what it hands the trainer."""
 
 import math
 import time
@@ -42,7 +42,8 @@ class Sampler(ReplayBufferAsync):
         super().__init__(**settings)
         for name in ("_terminal_eviction_reasons", "_has_enough_samples", "_select_prompt_uids"):
             getattr(ReplayBufferAsync, name)  # a verl without one would never call ours, so it must fail the check
-        self.attempt, self.tasks = Path(self.sampler_kwargs.attempt), list(self.sampler_kwargs.tasks)
+        self.attempt, tasks = Path(self.sampler_kwargs.attempt), list(self.sampler_kwargs.tasks)
+        self.weights = dict(zip(tasks, self.sampler_kwargs.get("shares", [1] * len(tasks)), strict=True))
         self.task_of: dict[str, str] = {}
         self.has_begun = False
 
@@ -68,13 +69,17 @@ class Sampler(ReplayBufferAsync):
             return True
         unfinished = self.pending_keys[_TRAIN] | self.running_keys[_TRAIN]
         self._learn_tasks(sampleable | unfinished)
-        share, sent_at = batch_size // len(self.tasks), self.prompt_global_steps[_TRAIN]
+        sent_at = self.prompt_global_steps[_TRAIN]
         for task in {self.task_of[uid] for uid in unfinished}:  # waiting helps no other task, so it always ends
+            share = self._share(task, batch_size)
             ready = sorted(sent_at[uid] for uid in sampleable if self.task_of[uid] == task)
             left = ready[share:] + [sent_at[uid] for uid in unfinished if self.task_of[uid] == task]
             if len(ready) < share or not self._in_time(sorted(left), global_steps, share):
                 return False
         return True
+
+    def _share(self, task: str, batch_size: int) -> int:
+        return max(1, int(batch_size * self.weights[task] // sum(self.weights.values())))
 
     def _in_time(self, sent_at: list[int], update: int, share: int) -> bool:
         """Whether later updates can train these within the lag. From lag 2, stock `wait` lets too many come due."""
@@ -87,11 +92,12 @@ class Sampler(ReplayBufferAsync):
         oldest_first, *snapshots = super()._select_prompt_uids(partition_id, sampleable, len(sampleable))
         if partition_id == _TRAIN:
             taken: Counter[str] = Counter()
-            turn = {}
+            batches_ahead = {}
             for uid in oldest_first:
-                turn[uid] = taken[self.task_of[uid]]
-                taken[self.task_of[uid]] += 1
-            oldest_first.sort(key=turn.__getitem__)
+                task = self.task_of[uid]
+                batches_ahead[uid] = taken[task] // self._share(task, batch_size)
+                taken[task] += 1
+            oldest_first.sort(key=batches_ahead.__getitem__)
         return oldest_first[:batch_size], *snapshots
 
     def _learn_tasks(self, uids: Collection[str]) -> None:

@@ -12,6 +12,7 @@ import pytest
 from opd.frameworks.verl.adapter import PIN
 from opd.shared.parity import flattened
 from opd.shared.runtime.attempts import write_plan
+from opd.shared.spec.shares import shares_of, turns
 from support.plans import plan_for, process, run_process, verl_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("verl")]
@@ -19,9 +20,23 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("verl")]
 ODD = Path("/runs/it's é, [a]=b \\")
 TEACHER = "distillation.teacher_models.task_caesar_cipher"
 SITE = "site.runtimes.verl.settings"
+LORA, COLOCATE = "lora.rank=32", "layout.colocate=true"
 ACCEPTED = {
     **{f"{layout}-mopd": (layout, "mopd") for layout in ("b200x2", "b200x4", "h100x3", "h100x4")},
     **{layout: (layout, "opd-caesar") for layout in ("b200x2", "b200x3", "b200x4", "h100x2", "h100x3", "h100x4")},
+    **{
+        f"{layout}-{name}": (layout, "qwen3-8b", *settings)
+        for layout in ("h100x1", "b200x1")
+        for name, settings in {"plain": [], "lora": [LORA], "colocated": [COLOCATE], "both": [LORA, COLOCATE]}.items()
+        if layout == "h100x1" or COLOCATE not in settings
+    },
+    "b200x1-colocated": ("b200x1", "qwen3-8b", COLOCATE, "batch_prompts=98"),
+    "llama": ("h100x1", "qwen3-8b", "student.model=meta-llama/Llama-3.2-1B"),
+    "qwen3-moe": ("h100x1", "qwen3-8b", "student.model=Qwen/Qwen3-30B-A3B"),
+    "levers": (
+        *("h100x3", "mopd", "layout.speculative_tokens=2", "layout.save_optimizer=false", LORA),
+        *("tasks.caesar_cipher.weight=3", "layout.teachers.caesar_cipher.memory_fraction=0.7"),
+    ),
     "changed": (
         *("h100x3", "mopd", "max_policy_lag=0", "samples_per_prompt=4", "optimizer.eps=1e-15", "sampling.top_k=20"),
         *("sampling.thinking=false", f"{SITE}.actor_rollout_ref.rollout.engine_kwargs.vllm.block_size=32"),
@@ -108,7 +123,7 @@ def test_the_installed_version_is_the_pin(tmp_path):
     assert run_process(plan, "version", tmp_path, verl_python()).stdout.strip() == PIN
 
 
-def schedule(seed, lag, in_flight, tasks=2, **changes):
+def schedule(seed, lag, in_flight, tasks=2, weights=None, **changes):
     """The sampler's settings as the adapter renders them, for batches of 12."""
     settings = ("batch_prompts=12", f"max_policy_lag={lag}", f"layout.in_flight={in_flight}")
     values = {
@@ -119,7 +134,9 @@ def schedule(seed, lag, in_flight, tasks=2, **changes):
         "strategy": "max_off_policy_strategy",
         "warmup": "num_warmup_batches",
     }
-    case = {"seed": seed, "lag": lag, "batch": 12, "tasks": list("abc"[:tasks])}
+    shares = shares_of(12, dict(zip("abc", weights or [1] * tasks, strict=False)))
+    sampler = {"tasks": list(shares)} | ({"shares": list(shares.values())} if weights else {})
+    case = {"seed": seed, "lag": lag, "batch": 12, "order": turns(shares), "sampler": sampler}
     return case | {name: values[key] for name, key in rendered.items()} | changes
 
 
@@ -127,6 +144,9 @@ def schedule(seed, lag, in_flight, tasks=2, **changes):
 def trained(tmp_path_factory):
     folder, draw = tmp_path_factory.mktemp("schedules"), random.Random(0)
     cases = {seed: schedule(seed, draw.randint(0, 3), draw.randint(8, 60), draw.randint(1, 3)) for seed in range(40)}
+    for seed in range(40, 80):
+        weights = [draw.randint(1, 5) for _ in range(draw.randint(2, 3))]
+        cases[seed] = schedule(seed, draw.randint(0, 3), draw.randint(8, 60), weights=weights)
     cases |= {
         "ours": schedule(0, 1, 24),
         "stock": schedule(0, 1, 24, stock=True),
@@ -148,11 +168,11 @@ def worst_lag(batches):
     return max(lag for batch in batches for *_, lag in batch)
 
 
-def test_any_schedule_keeps_the_lag_and_equal_shares_and_loses_nothing(trained):
-    for case, batches in (trained[seed] for seed in range(40)):
+def test_any_schedule_keeps_the_lag_and_the_shares_and_loses_nothing(trained):
+    for case, batches in (trained[seed] for seed in range(80)):
         assert worst_lag(batches) <= case["lag"]
         for batch in batches:
-            assert Counter(task for _, task, _ in batch) == dict.fromkeys(case["tasks"], 12 // len(case["tasks"]))
+            assert Counter(task for _, task, _ in batch) == Counter(case["order"])
         keys = [key for batch in batches for key, *_ in batch]
         assert len(set(keys)) == len(keys) == 8 * 12
         due = (8 - case["lag"]) * 12 + int(case["warmup"] * 12)

@@ -59,7 +59,7 @@ def test_the_engine_has_the_plain_gradient_on_two_ranks_with_every_layouts_setti
     plan = plan_for("verl", "local", "mini-short", folder=tmp_path)
     write_plan(tmp_path, plan)
     argv = [verl_python(), "-P", INSIDE / "engine.py", fixed_batch, tmp_path]
-    env = os.environ | process(plan, "check").env | {"TORCHDYNAMO_DISABLE": "1"}
+    env = os.environ | process(plan, "driver").env | {"TORCHDYNAMO_DISABLE": "1"}
     done = subprocess.run(argv, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
     errors = json.loads((tmp_path / "errors.json").read_text())

@@ -49,7 +49,8 @@ def test_every_node_logs_at_warn_and_each_attempt_has_a_metrics_file_of_its_own(
         assert process(second, name).env["VERL_FILE_LOGGER_PATH"] == "/runs/r/attempts/2/metrics.jsonl"
 
 
-_SPEC = spec_for("verl", "h100x2", "opd-caesar")
+_ONE_RANK = "layout.nodes=[{trainer_gpus: 2, teachers: 1, policy_engines: 1}]"  # so that it can take any batch
+_SPEC = spec_for("verl", "h100x2", "opd-caesar", _ONE_RANK)
 
 
 @given(batch=st.integers(1, 300), lag=st.integers(0, 3), in_flight=st.integers(1, 1000), group=st.integers(1, 4))

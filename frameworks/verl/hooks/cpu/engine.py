@@ -11,7 +11,7 @@ import ray
 import torch
 import transformers
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry, TokenOutput
+from verl.workers.rollout.replica import RolloutMode, RolloutReplica, RolloutReplicaRegistry, TokenOutput
 
 from .metrics import Metrics
 
@@ -37,6 +37,8 @@ class Server:
         self.config, self.metrics = config, Metrics(ray.util.get_node_ip_address())
         self.version: int | None = None
         self.waiting: list[_Request] = []
+        self.is_open = asyncio.Event()
+        self.is_open.set()
         torch.manual_seed(config.seed + replica)
 
     def get_server_address(self) -> tuple[str, int]:
@@ -46,11 +48,24 @@ class Server:
         self.model.load_state_dict(weights)
         self.version = version
 
+    async def abort_all_requests(self, reject_request: bool = False) -> None:
+        """No response is ever half written, so those that wait only go on waiting."""
+        self.is_open.clear()
+
+    async def resume_generation(self) -> None:
+        self.is_open.set()
+
+    async def sleep(self) -> None:
+        """The weights are lost, as in vLLM, until a sync brings them all."""
+        for weight in self.model.parameters():
+            weight.data.fill_(torch.nan)
+
     async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> TokenOutput:
         request, began = _Request(list(prompt_ids), sampling_params), time.monotonic()
         self.waiting.append(request)
         if len(self.waiting) == 1:
             await asyncio.sleep(_GATHERING_S)
+            await self.is_open.wait()
             self._answer_all()
         output = await request.reply
         self.metrics.count(len(prompt_ids), len(output.token_ids), time.monotonic() - began)
@@ -124,7 +139,6 @@ def _place(_worker: object) -> tuple[str, str]:
 
 class Replica(RolloutReplica):
     async def launch_servers(self) -> None:
-        """`servers` stays empty: there is no cache for verl to free, and no response for it to interrupt."""
         nodes, gpus = zip(*await asyncio.gather(*(w.__ray_call__.remote(_place) for w in self.workers)), strict=True)
         kind = "vllm_server_teacher" if self.is_teacher_model else "vllm_server"
         server = ray.remote(Server).options(
@@ -135,6 +149,8 @@ class Replica(RolloutReplica):
         self._server_handle = server.remote(self.model_config.path, self.config, ",".join(gpus), self.replica_rank)
         host, port = await self._server_handle.get_server_address.remote()
         self._server_address = f"{host}:{port}"
+        if self.rollout_mode == RolloutMode.HYBRID:  # any other has no cache to free, and no response to interrupt
+            self.servers = [self._server_handle]
 
 
 RolloutReplicaRegistry.register("vllm", lambda: Replica)

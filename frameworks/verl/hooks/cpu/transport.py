@@ -2,6 +2,7 @@
 """In place of NCCL, and under its name: the trainer's weights reach the policy through a file."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import ray
 import torch
 from verl.checkpoint_engine import CheckpointEngine, CheckpointEngineRegistry
 from verl.workers.rollout import base
+from verl.workers.rollout.utils import ensure_async_iterator
 
 Weight = tuple[str, torch.Tensor]
 
@@ -53,16 +55,21 @@ class ThroughFile(CheckpointEngine):
 
 
 class ToServer(base.BaseRollout):
-    """The last step, from the worker that received the weights to its replica's server."""
-
-    resume = release = None  # only an engine that shares the trainer's GPUs is asked to
+    """The last step, to a replica's server: from the worker that received the weights, or a colocated trainer rank."""
 
     def __init__(self, config: Any, model_config: Any, device_mesh: Any, replica_rank: int | None = None) -> None:
-        self.replica_rank = replica_rank
+        own, place = divmod(int(os.environ["RANK"]), config.tensor_model_parallel_size)
+        self.replica_rank, self.leads = own if replica_rank is None else replica_rank, place == 0
 
-    async def update_weights(self, weights: AsyncIterator[Weight], global_steps: int | None = None, **_: Any) -> None:
-        if torch.distributed.get_rank() == 0:
-            whole = {name: tensor async for name, tensor in weights}
+    async def resume(self, tags: list[str]) -> None:
+        """The server never gave its memory back."""
+
+    async def release(self) -> None:
+        pass
+
+    async def update_weights(self, weights: Any, global_steps: int | None = None, **_: Any) -> None:
+        whole = {name: tensor async for name, tensor in ensure_async_iterator(weights)}  # each rank gathers
+        if self.leads:
             await ray.get_actor(f"vllm_server_{self.replica_rank}_0").load.remote(whole, global_steps)
 
 

@@ -25,11 +25,11 @@ class Queue:
 
     def submit(self, count):
         for number in itertools.islice(self.numbers, count):
-            uid, task = str(number), number % len(self.case["tasks"])
+            uid, task = str(number), self.case["order"][number % len(self.case["order"])]
             self.tags[uid] = {"is_prompt": True, "status": "running", "global_steps": self.step}
-            row = {"data_source": self.case["tasks"][task], "extra_info": {"problem_id": uid}, "extra_fields": {}}
+            row = {"data_source": task, "extra_info": {"problem_id": uid}, "extra_fields": {}}
             self.rows[uid] = self.rows[f"{uid}_0_0"] = row
-            self.due[uid] = self.now + self.random.randint(1, 60 if task or number % 7 == 0 else 3)
+            self.due[uid] = self.now + self.random.randint(1, 60 if task != "a" or number % 7 == 0 else 3)
 
     def kv_list(self):
         self.now += 1
@@ -58,7 +58,7 @@ def trained(case, folder):
         trainer_config={},
         max_off_policy_threshold=case["threshold"],
         max_off_policy_strategy=case["strategy"],
-        sampler_kwargs=OmegaConf.create({"attempt": str(folder), "tasks": case["tasks"], "response_tokens": 9}),
+        sampler_kwargs=OmegaConf.create({"attempt": str(folder), "response_tokens": 9} | case["sampler"]),
         poll_interval=0,
         refill_fn=queue.submit,
     )
