@@ -18,7 +18,7 @@ from opd.shared.plan import Deviation, Plan
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.hosted import HostedTeacher
-from opd.shared.spec.lora import check_one_rank, hosted_lora
+from opd.shared.spec.lora import hosted_lora
 from opd.shared.spec.spec import Spec
 
 
@@ -61,10 +61,6 @@ class HostedAdapter(Adapter):
     trains_lora = True
     follows = frozenset({"lora", "tasks.weight"})
     sdk_module: str
-
-    def with_defaults(self, spec: Spec) -> Spec:
-        check_one_rank(spec.recipe)
-        return spec
 
     def map_alpha(self, ledger: Ledger, alpha: float) -> None:
         """For a recipe that gives `lora`."""
@@ -133,6 +129,11 @@ class HostedAdapter(Adapter):
             teacher = spec.recipe.hosted.teacher(task)
             if teacher.sft and not teacher.checkpoint and not teacher.sft.traces.is_file():
                 raise BadInput(f"hosted.teachers.{task}.sft.traces: there is no file {teacher.sft.traces}.")
+            if not (teacher.checkpoint or teacher.sft or spec.recipe.is_scored(task)):
+                raise BadInput(
+                    f"hosted.teachers.{task}: the teacher would be trained by RL, but {task} has no verifier. Give "
+                    "`checkpoint:`, such as a larger model of the service's catalogue, or `sft: {traces: FILE}`."
+                )
         self.check(spec)
         ledger = Ledger(spec)
         _map_recipe(ledger)

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from opd.hosted.layout import hosted_layout
-from opd.hosted.prices import Rates, Usage, distilling, sampling, training
+from opd.hosted.prices import Rates, Usage, distilling, sampling, scoring, training
 from opd.shared.cost import cost_usd
 from opd.shared.spec.hosted import Dedicated
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
+from opd.shared.tasks.problems import Source
+from opd.shared.tasks.store import Store, splits_of
 
 _BYTES_PER_TOKEN = 3
 
@@ -30,12 +32,26 @@ def expected_lengths(recipe: Recipe) -> tuple[int, int]:
     )
 
 
-def _work(recipe: Recipe, prompt: int, response: int) -> Iterator[tuple[str, str, Usage]]:
-    """Each stage's tokens, when prompts and responses have these lengths."""
-    problems = recipe.data.dev_size if recipe.benchmark.split == "dev" else recipe.data.heldout_size
-    per_task = problems * recipe.benchmark.samples if recipe.benchmark.enabled else 0
-    one = sampling(prompt, response)
-    yield "baseline", f"{per_task * len(recipe.tasks):,} responses", one * per_task * len(recipe.tasks)
+def _benchmark_responses(recipe: Recipe, task: str, data: Store | None) -> int:
+    """A user's prompts are counted: in the run's frozen copy, if that is what it will use."""
+    if not recipe.benchmark.enabled:
+        return 0
+    split, source = recipe.benchmark.split, Source.of(recipe, task)
+    if not source.own:
+        problems = recipe.data.dev_size if split == "dev" else recipe.data.heldout_size
+    elif data and data.has(source):
+        problems = data.manifest()[task]["splits"][split]["count"]
+    else:
+        problems = len(splits_of(source)[split])
+    return problems * recipe.benchmark.samples
+
+
+def _work(recipe: Recipe, asked: dict[str, int], prompt: int, response: int) -> Iterator[tuple[str, str, Usage]]:
+    """Each stage's tokens, when prompts and responses have these lengths. `asked` is a benchmark's size, by task."""
+    one, responses = sampling(prompt, response), sum(asked.values())
+    by_teacher = sum(count for task, count in asked.items() if not recipe.is_scored(task))
+    benchmark = one * responses + scoring(prompt, response) * by_teacher
+    yield "baseline", f"{responses:,} responses", benchmark
     for task in recipe.teachers:
         teacher = recipe.hosted.teacher(task)
         if teacher.checkpoint:
@@ -47,11 +63,13 @@ def _work(recipe: Recipe, prompt: int, response: int) -> Iterator[tuple[str, str
             rl = teacher.rl
             work = f"RL, if it takes all {rl.max_updates} updates"
             used = (one + training(prompt, response)) * (rl.max_updates * rl.batch_prompts * rl.samples_per_prompt)
-        yield f"teacher-{task}", f"{work}; its benchmark", used + one * per_task
+        if recipe.is_scored(task):
+            work, used = f"{work}; its benchmark", used + one * asked[task]
+        yield f"teacher-{task}", work, used
     batch = recipe.batch_prompts * recipe.samples_per_prompt
     yield "student", f"{recipe.updates} updates of {batch}", distilling(prompt, response) * batch * recipe.updates
-    responses = per_task * len(recipe.tasks) * len(recipe.checkpoints)
-    yield "benchmarks", f"{responses:,} responses", one * responses
+    saved = len(recipe.checkpoints)
+    yield "benchmarks", f"{responses * saved:,} responses", benchmark * saved
 
 
 def _by_time(dedicated: Dedicated, rates: Rates) -> Callable[[Usage], float]:
@@ -62,11 +80,13 @@ def _by_time(dedicated: Dedicated, rates: Rates) -> Callable[[Usage], float]:
     return usd
 
 
-def estimate(spec: Spec, rates: Rates) -> list[Line]:
+def estimate(spec: Spec, rates: Rates, data: Store | None = None) -> list[Line]:
     recipe, dedicated = spec.recipe, hosted_layout(spec).dedicated
     usd = _by_time(dedicated, rates) if dedicated else rates.usd
-    longest = _work(recipe, recipe.sampling.prompt_tokens, recipe.sampling.response_tokens)
+    asked = {task: _benchmark_responses(recipe, task, data) for task in recipe.tasks}
+    usual = _work(recipe, asked, *expected_lengths(recipe))
+    longest = _work(recipe, asked, recipe.sampling.prompt_tokens, recipe.sampling.response_tokens)
     return [
         Line(stage, work, usd(expected), None if dedicated else max(usd(expected), usd(most)))
-        for (stage, work, expected), (_, _, most) in zip(_work(recipe, *expected_lengths(recipe)), longest, strict=True)
+        for (stage, work, expected), (_, _, most) in zip(usual, longest, strict=True)
     ]

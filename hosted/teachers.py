@@ -24,17 +24,17 @@ from opd.shared.files import digest, stable_seed
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.hosted import Rl, Sft
 from opd.shared.spec.spec import Spec
+from opd.shared.tasks.judging import judge
 from opd.shared.tasks.problems import Problem, system_prompt
-from opd.shared.tasks.scorer import score
 
 Record = Callable[[int, dict[str, float]], None]
 """Takes the number of an update, and what was measured in it."""
 
 
-def advantages(rewards: Sequence[int]) -> list[float]:
-    """Each response's reward, against the others to the same prompt."""
-    mean = statistics.fmean(rewards)
-    return [reward - mean for reward in rewards]
+def advantages(rewards: Sequence[int | None]) -> list[float]:
+    """Each response's reward, against the others to the same prompt. An unscored one has none, and sways no other."""
+    scored = [reward for reward in rewards if reward is not None]
+    return [0.0 if reward is None else reward - statistics.fmean(scored) for reward in rewards]
 
 
 def reached(scores: Sequence[float], rl: Rl) -> bool:
@@ -57,7 +57,9 @@ class Teacher:
         settings = self.spec.recipe.hosted.teacher(self.task)
         if settings.checkpoint or not settings.sft:
             return []
-        return read_traces(settings.sft.traces, system_prompt(self.spec.recipe.data))
+        recipe = self.spec.recipe
+        has_none = recipe.tasks[self.task].is_own and recipe.data.system_prompt == "default"  # that is reasoning_gym's
+        return read_traces(settings.sft.traces, None if has_none else system_prompt(recipe.data))
 
     @cached_property
     def made_by(self) -> str:
@@ -135,7 +137,7 @@ class Teacher:
 
     def _rl(self, trainee: Trainee, rl: Rl, after_update: Callable[[dict[str, float]], None]) -> None:
         seed = stable_seed(self.spec.recipe.seed, self.name)
-        batches = Batches({self.task: self.run.data.read(self.task, "train")}, rl.batch_prompts, seed)
+        batches = Batches({self.task: self.run.data.open(self.task, "train")}, rl.batch_prompts, seed)
         while not reached(trainee.scores, rl):
             if trainee.updates >= rl.max_updates:
                 key = f"hosted.teachers.{self.task}.rl"
@@ -153,17 +155,19 @@ class Teacher:
         """The rows worth training on, and the mean reward. A group whose rewards are all equal has no gradient."""
         session, sampler, size = trainee.session, trainee.publish(), rl.samples_per_prompt
         prompts = [session.prompts.of(problem) for problem in problems]
+        thinking = self.spec.recipe.sampling.thinking
         pool = ThreadPoolExecutor(self.spec.layout.in_flight)
         try:
             groups = [
                 [pool.submit(session.sample, sampler, prompt, stable_seed(seed, index, each)) for each in range(size)]
                 for index, prompt in enumerate(prompts)
             ]
-            rows, right = [], 0
+            rows, scored = [], list[int]()
             for problem, prompt, group in zip(problems, prompts, groups, strict=True):
                 sampled = [each.result() for each in group]
-                rewards = [score(problem, each.text, self.spec.recipe.sampling.thinking) for each in sampled]
-                right += sum(rewards)
+                verdicts = (judge(problem, each.text, thinking, each.status) for each in sampled)
+                rewards = [each.strict if each else None for each in verdicts]
+                scored += [reward for reward in rewards if reward is not None]
                 rows += [
                     Row(prompt, each.tokens, [advantage] * len(each.tokens), each.logprobs)
                     for each, advantage in zip(sampled, advantages(rewards), strict=True)
@@ -171,4 +175,9 @@ class Teacher:
                 ]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-        return rows, right / (len(problems) * size)
+        if not scored:
+            raise RunFailed(
+                f"No response in a batch of {self.name} has a score, so RL cannot go on. "
+                f"Mend tasks.{self.task}.verifier, or give its prompts answers."
+            )
+        return rows, statistics.fmean(scored)

@@ -20,7 +20,7 @@ from opd.shared.models.completion import Completion
 from opd.shared.models.loading import load_model, pick_device
 from opd.shared.models.tokens import Tokenizer, load_tokenizer, problem_prompt
 from opd.shared.spec.recipe import Recipe, Sampling
-from opd.shared.tasks.problems import Problem, system_prompt
+from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import Store
 
 
@@ -68,7 +68,7 @@ def train(config: TrainerConfig) -> None:
     recipe, device = config.recipe, pick_device(config.device)
     tokenizer, policy = load_tokenizer(config.weights), EngineClient(config.policy_url)
     learner = _learner(config, device, tokenizer, policy)
-    problems: dict[str, list[Problem]] = {task: Store(config.data).read(task, "train") for task in recipe.teachers}
+    problems = {task: Store(config.data).open(task, "train") for task in recipe.teachers}
     batches = Batches(problems, recipe.batch_prompts, recipe.seed, recipe.shares)
     prompts = encode_all(recipe, batches, tokenizer, config.finished)
     gc.freeze()  # replies are many small objects, and each collection would walk all of torch and transformers

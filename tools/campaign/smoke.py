@@ -50,7 +50,9 @@ def with_resume(recipe: Recipe) -> Recipe:
 def for_service(recipe: Recipe) -> Recipe:
     """A service has no engine of ours to try, and bills each token."""
     benchmark = recipe.benchmark.model_copy(update={"enabled": False})
-    hosted = recipe.hosted.for_smoke(recipe.teachers)
+    hosted = recipe.hosted.for_smoke(filter(recipe.is_scored, recipe.teachers))
+    unscored = {task: recipe.hosted.teacher(task) for task in recipe.teachers if not recipe.is_scored(task)}
+    hosted = hosted.model_copy(update={"teachers": hosted.teachers | unscored})  # RL cannot stand in for their SFT
     return _short(recipe, checkpoint_every=_UPDATES, benchmark=benchmark, hosted=hosted)
 
 

@@ -27,7 +27,8 @@ def token_logprobs(model, weights, inputs, targets):
 
 
 class Lora:
-    def __init__(self, base, rank, seed):
+    def __init__(self, base, rank, seed, alpha=ALPHA):
+        self.alpha = alpha
         self.base, self.frozen, self.rank, self.steps = base, base.state_dict(), rank, 0
         generator, self.factors = torch.Generator().manual_seed(seed or 0), {}
         for name, layer in base.named_modules():
@@ -39,7 +40,7 @@ class Lora:
         self.adam = torch.optim.AdamW(self.parameters)
 
     def weights(self):
-        changes = {name: ALPHA / self.rank * up @ down for name, (up, down) in self.factors.items()}
+        changes = {name: self.alpha / self.rank * up @ down for name, (up, down) in self.factors.items()}
         return {name: weight + changes.get(name, 0) for name, weight in self.frozen.items()}
 
     def forward(self, data, loss_fn, backward):

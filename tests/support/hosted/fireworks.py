@@ -50,7 +50,7 @@ class Fireworks(Service):
             request.body["lora_config"],
         )
         self.jobs[model_id] = job
-        return self.new_lora(model_id, lora["rank"], lora["seed"])
+        return self.new_lora(model_id, lora["rank"], lora["seed"], alpha=lora["alpha"])
 
     @route(r"/api/v1/unload_model$")
     def unload_model(self, request):

@@ -107,8 +107,8 @@ class Service:
         self.tokens.update(train=sum(len(each["input"]) for each in data))
         return lora.forward(data, loss_fn, backward)
 
-    def new_lora(self, model_id, rank, seed):
-        self.loras[model_id] = Lora(self.backend.base, rank, seed)
+    def new_lora(self, model_id, rank, seed, **options):
+        self.loras[model_id] = Lora(self.backend.base, rank, seed, **options)
         return self.later({"model_id": model_id})
 
     def load(self, lora, path, with_optimizer):

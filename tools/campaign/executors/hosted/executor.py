@@ -52,7 +52,7 @@ def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float)
     site, prompts = spec.site.hosted, _prompts(left.campaign)
     left.check(prompts)
     ledger = Ledger(run.path, rates, budget_usd, site.shutdown_margin)
-    expected = show_estimate(spec, rates)
+    expected = show_estimate(spec, rates, run)
     say(f"Budget: ${budget_usd:,.2f}, of which ${ledger.spent_usd:,.2f} is spent.")
     if expected > budget_usd:
         say("That is less than the estimate. If it runs out, the run saves its state and stops.")
@@ -71,7 +71,7 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
     adapter.check_installed(spec)
     rates, budget_usd = rates_for(spec), spec.site.max_usd
     if budget_usd is None:
-        show_estimate(spec, rates)
+        show_estimate(spec, rates, run)
         raise BadInput("A hosted run needs a budget. Give --budget USD, or set max_usd in the site file.")
     access_to(spec.framework, spec.site.hosted)
 

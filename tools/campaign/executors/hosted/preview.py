@@ -31,9 +31,9 @@ def show_deviations(spec: Spec, plan: Plan) -> None:
     say_deviations(plan)
 
 
-def show_estimate(spec: Spec, rates: Rates) -> float:
+def show_estimate(spec: Spec, rates: Rates, run: RunFolder | None = None) -> float:
     """Returns the expected total."""
-    lines = estimate(spec, rates)
+    lines = estimate(spec, rates, run.data if run else None)
     groups = {
         "without teachers": [line for line in lines if not line.stage.startswith("teacher-")],
         "teachers": [line for line in lines if line.stage.startswith("teacher-")],
@@ -76,7 +76,7 @@ def show_hosted_plan(spec: Spec, run: RunFolder) -> Plan:
             run.write_plan(plan)
     show_deviations(spec, plan)
     try:
-        show_estimate(spec, rates_for(spec))
+        show_estimate(spec, rates_for(spec), run)
     except BadInput as error:
         say(f"Cost: unknown. {error}")
     budget = spec.site.max_usd

@@ -1,6 +1,7 @@
 """The stages that need the service: baseline, teachers, student and benchmarks. Each does only what is left."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,16 +17,19 @@ from opd.hosted.teachers import Teacher
 from opd.shared.distill.batches import Batches
 from opd.shared.distill.journal import Journal
 from opd.shared.distill.roles import Step
-from opd.shared.engines.responder import Reply, Responder
+from opd.shared.engines.client import EngineError
+from opd.shared.engines.responder import Reply, Responder, Scorer, Trace, plain
 from opd.shared.errors import BadInput, OpdError, RunFailed
 from opd.shared.files import append_log
 from opd.shared.plan import Plan
 from opd.shared.run_folder import checkpoint_name
 from opd.shared.runtime.attempts import Attempt, Outcome
+from opd.shared.tasks.judging import obstacle
 from opd.shared.tasks.problems import Problem
 from opd.tools.campaign.stages.stage import Campaign
 from opd.tools.evaluation.benchmark import Benchmark
-from opd.tools.evaluation.run_benchmarks import set_aside
+from opd.tools.evaluation.run_benchmarks import set_aside, warn_of_weak_teachers
+from opd.tools.evaluation.teacher_scores import TeacherId
 from opd.tools.report.terminal import progress, say
 
 
@@ -37,6 +41,15 @@ class _Hosted(Responder):
     def respond(self, problem: Problem, seed: int, count: int) -> Sequence[Reply]:
         completion = self.session.sample(self.sampler, self.session.prompts.of(problem), seed)
         return [Reply(completion.text, completion.status, len(completion.tokens))]
+
+    def trace(self, problem: Problem, seed: int, count: int) -> Sequence[Reply]:
+        """The student's log-probabilities are the sampler's, as in training: scoring them again would be billed."""
+        prompt, sampling = self.session.prompts.of(problem), plain(self.session.context.spec.recipe.sampling)
+        written = self.session.sample(self.sampler, prompt, seed, sampling)
+        if not written.tokens:
+            raise EngineError("The sampler wrote no token.")
+        trace = Trace(prompt, written.tokens)
+        return [Reply(written.text, written.status, len(written.tokens), trace, math.fsum(written.logprobs))]
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,7 @@ class Stages:
     @cached_property
     def _batches(self) -> Batches:
         recipe, data = self.campaign.spec.recipe, self.campaign.run.data
-        problems = {task: data.read(task, "train") for task in recipe.teachers}
+        problems = {task: data.open(task, "train") for task in recipe.teachers}
         return Batches(problems, recipe.batch_prompts, recipe.seed, recipe.shares)
 
     @cached_property
@@ -69,14 +82,24 @@ class Stages:
         saved = Checkpoints(self.campaign.run.path).of(STUDENT)
         return {each.update: each.weights for each in saved if each.for_sampling}
 
+    def _known_as(self, weights: Weights | None) -> str:
+        spec = self.campaign.spec
+        return f"{spec.framework}:{(weights.sampler or weights.state) if weights else model_id(spec)}"
+
+    def _trained_teachers(self) -> dict[str, Weights]:
+        return {each.task: weights for each in self.teachers if (weights := each.weights())}
+
     def _owed(self, name: str, weights: Weights | None) -> Benchmark | None:
         """The benchmark of a model, unless it is done."""
         spec, run = self.campaign.spec, self.campaign.run
         if not spec.recipe.benchmark.enabled:
             return None
-        model = f"{spec.framework}:{(weights.sampler or weights.state) if weights else model_id(spec)}"
         own = {task: each for task, each in self._judged_on.items() if name == f"teacher-{task}"}
-        benchmark = Benchmark(name, model, spec.recipe, own or self._judged_on, run.benchmarks / name)
+        if not all(map(spec.recipe.is_scored, own)):  # a teacher's reverse KL to itself says nothing
+            return None
+        model, problems = self._known_as(weights), own or self._judged_on
+        teachers = {task: TeacherId(self._known_as(each)) for task, each in self._trained_teachers().items()}
+        benchmark = Benchmark(name, model, spec.recipe, problems, run.benchmarks / name, teachers=teachers)
         if benchmark.conflicts():
             set_aside(run, benchmark)
         return None if benchmark.is_done else benchmark
@@ -100,6 +123,8 @@ class Stages:
                 prompts.of(problem)
         for teacher in self.teachers:
             teacher.check_traces(prompts)
+            if why := obstacle(self._batches.problems[teacher.task][0]):
+                raise BadInput(f"tasks.{teacher.task}: {why}")
         for latest in (saved.latest(STUDENT), *(saved.latest(each.name, each.made_by) for each in self.teachers)):
             if latest:
                 latest.check_alive()
@@ -120,11 +145,18 @@ class Stages:
         attempt.write_outcome(Outcome(status="done"))
 
     def _benchmark(self, session: Session, account: str, name: str, weights: Weights | None) -> None:
+        """Sample what is missing, and have it scored by those teachers that exist by now."""
         if benchmark := self._owed(name, weights):
             with self._attempt(session, "benchmark", account):
-                sampler = session.calls.run(lambda: session.service.sampler(weights))
-                with contextlib.closing(sampler):
-                    benchmark.run([_Hosted(session, sampler)])
+                if benchmark.needs_responses:
+                    sampler = session.calls.run(lambda: session.service.sampler(weights))
+                    with contextlib.closing(sampler):
+                        benchmark.run([_Hosted(session, sampler)])
+                for task in benchmark.awaiting_teachers():
+                    scorer = session.calls.run(partial(session.service.scorer, self._trained_teachers()[task]))
+                    with contextlib.closing(scorer):
+                        slots = self.campaign.spec.layout.in_flight
+                        benchmark.score_with(task, [Scorer(partial(session.score, scorer), slots)])
 
     def _teacher(self, session: Session, teacher: Teacher) -> Weights:
         if teacher.weights() is None:
@@ -176,7 +208,10 @@ class Stages:
             self._try_checkpoints(session)
         self._benchmark(session, "baseline", "base", None)
         teachers = {teacher.task: self._teacher(session, teacher) for teacher in self.teachers}
+        if (base := self._owed("base", None)) and base.awaiting_teachers():
+            self._benchmark(session, "baseline", "base", None)
         if self.campaign.spec.recipe.updates not in self._students():
+            warn_of_weak_teachers(self.campaign.run, self.campaign.spec.recipe)
             self._student(session, teachers)
         for update, weights in sorted(self._students().items(), reverse=True):  # the last matters most, if money ends
             self._benchmark(session, "benchmarks", checkpoint_name(update), weights)
