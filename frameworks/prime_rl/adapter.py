@@ -11,6 +11,7 @@ from opd.shared.plan import Plan
 from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
+from opd.shared.workings import Workings
 
 
 def _saved_weights(run: RunFolder) -> dict[int, Path]:
@@ -18,7 +19,16 @@ def _saved_weights(run: RunFolder) -> dict[int, Path]:
     return by_step(marker.parent for marker in state_folder(run).glob("weights/step_*/STABLE"))
 
 
+def _saves_weights_only(run: RunFolder) -> bool:
+    return run.spec_path.exists() and not run.read_spec().layout.save_optimizer
+
+
 class PrimeRL(Adapter):
+    follows = frozenset(
+        {"tasks.weight", "lora", "layout.teachers", "layout.speculative_tokens", "layout.save_optimizer"}
+    )
+    workings = Workings(rule="cancel_late", trainer="fsdp", engine="vllm", parks_adam=True)
+
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         return planning.plan(spec, launch)
 
@@ -37,7 +47,16 @@ class PrimeRL(Adapter):
 
     def resume_point(self, run: RunFolder) -> int:
         states = by_step(each.parents[1] for each in state_folder(run).glob("checkpoints/*/trainer/.metadata"))
-        return max(states.keys() & {*_saved_weights(run), *run.exported_updates()}, default=0)
+        weights = {*_saved_weights(run), *run.exported_updates()}
+        if weights and not states and _saves_weights_only(run):  # `plan` refuses to go on from these, and says why
+            return max(weights)
+        return max(states.keys() & weights, default=0)
 
     def export(self, spec: Spec, launch: Launch, update: int, target: Path) -> Plan | Path:
-        return _saved_weights(launch.run).get(update) or super().export(spec, launch, update, target)
+        step = _saved_weights(launch.run).get(update)
+        if step is None:
+            return super().export(spec, launch, update, target)
+        return planning.merge(spec, launch, step, target) if spec.recipe.lora else step
+
+    def export_gpus(self, spec: Spec) -> int | None:
+        return 0 if spec.recipe.lora else None

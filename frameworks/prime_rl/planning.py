@@ -1,6 +1,7 @@
 """Prime-RL's plan. Its own launcher gives the policy whole nodes and starts no teachers, so we start each part."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from opd.frameworks.common import staging
@@ -8,11 +9,12 @@ from opd.frameworks.common.layouts import require_layout
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.staging import hook_env, in_runtime
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, Network
-from opd.frameworks.prime_rl.settings import PROGRAMS, TASK_PACKAGE, account
+from opd.frameworks.prime_rl.settings import PROGRAMS, TASK_PACKAGE, account, own_sections
+from opd.frameworks.prime_rl.student import text_config
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput, nearest
 from opd.shared.files import PACKAGE
-from opd.shared.parity import Ledger, nested
+from opd.shared.parity import Ledger, flattened, nested
 from opd.shared.plan import Plan, Process
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import Recipe
@@ -48,13 +50,20 @@ def _obstacle(layout: Layout, recipe: Recipe) -> str | None:
     for field in ("expert_parallel", "context_parallel"):
         if sum(sizes) % getattr(layout.trainer, field):
             return f"trainer.{field} must divide the trainer's {sum(sizes)} GPUs."
+    packed, context = layout.trainer.tokens_per_gpu * layout.trainer.context_parallel, recipe.sampling.context_tokens
+    if packed < context:
+        return (
+            f"trainer.tokens_per_gpu times context_parallel is {packed}, so samples of up to {context} tokens "
+            "would be cut. Raise either."
+        )
     return None
 
 
 def _configs(ledger: Ledger, launch: Launch, network: Network) -> Configs:
+    sections = own_sections(ledger.spec)
     for key in ledger.passed:
         program, _, rest = key.partition(".")
-        if program not in PROGRAMS or not rest:
+        if program not in (*PROGRAMS, *sections.values()) or not rest:
             raise BadInput(
                 f"runtimes.prime-rl.settings.{key}: write a setting as PROGRAM.KEY. {nearest(program, PROGRAMS)}"
             )
@@ -68,11 +77,16 @@ def _configs(ledger: Ledger, launch: Launch, network: Network) -> Configs:
     train["source"] = list(train["source"].values())
     configs: Configs = {program: {program: trees[program]} for program in ("trainer", "orchestrator")}
     for server in network.servers:
-        tree, task = trees[server.slot.role], server.slot.task
+        kind, task = server.slot.role, server.slot.task
+        tree = trees[kind]
+        if task in sections:
+            tree = nested(flattened(tree) | flattened(trees[sections[task]]))
         own = {"server": {**(tree.get("server") or {}), "host": server.host, "port": server.port}}
         if task:
             own["model"] = {**tree["model"], "name": launch.models[f"teacher-{task}"]}
-        configs.setdefault(server.slot.role, {})[server.name] = tree | own
+        configs.setdefault(kind, {})[server.name] = tree | own
+        if task in sections:
+            configs.setdefault(sections[task], {})[server.name] = tree | own
     configs["tasks"] = {
         f"tasks-{task}": {
             "env": source["env"],
@@ -106,11 +120,15 @@ def _checks(spec: Spec, launch: Launch, engine_files: list[str]) -> list[Process
     return [*first, staging.check_process(spec, launch, staging.hook("prime_rl", "check"), env, after=after)]
 
 
+def _engine(spec: Spec, launch: Launch, server: staging.Server, env: dict[str, str]) -> Process:
+    config = text_config(spec, launch, f"teacher-{server.slot.task}") if server.slot.task else {}
+    if config.get("max_position_embeddings") == spec.recipe.sampling.context_tokens:
+        env = env | {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}  # for the one token that a teacher writes, and never reads
+    return staging.server_process(spec, server, _program(launch, "inference", server.name), env=env, after=["check"])
+
+
 def _services(spec: Spec, launch: Launch, network: Network, env: dict[str, str]) -> list[Process]:
-    engines = [
-        staging.server_process(spec, server, _program(launch, "inference", server.name), env=env, after=["check"])
-        for server in network.servers
-    ]
+    engines = [_engine(spec, launch, server, env) for server in network.servers]
     beside: dict[str, Any] = {"node": network.node, "gpus": (), "service": True}
     policy = network.serving(None)
     router = Process(
@@ -191,3 +209,10 @@ def plan(spec: Spec, launch: Launch) -> Plan:
     )
     processes = [*setup, *_services(spec, launch, network, env), *_trainers(spec, launch, network, env), orchestrator]
     return ledger.plan(processes, files)
+
+
+def merge(spec: Spec, launch: Launch, step: Path, target: Path) -> Plan:
+    """In host memory, a shard at a time."""
+    arguments = ["-m", staging.hook("prime_rl", "merge"), step, target]
+    merging = in_runtime(spec, "export", arguments, "export", gpus=(), env=hook_env(launch))
+    return Plan(processes=[merging], files=staging.hook_files("prime_rl"))

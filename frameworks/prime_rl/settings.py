@@ -5,8 +5,10 @@ import re
 from opd.frameworks.common import raw_settings as raw
 from opd.frameworks.common.model_facts import check_headroom, expert_parallel, pin_moe_backend
 from opd.frameworks.common.sections import add_site_sections
+from opd.frameworks.prime_rl import student
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, TRAINER_OUTPUT, Network, state_folder
 from opd.shared.adapter import Launch
+from opd.shared.models.shape import Config
 from opd.shared.parity import FRAMEWORK, MEASURED, Ledger, flattened
 from opd.shared.spec.spec import Spec
 
@@ -48,7 +50,8 @@ def _batch(ledger: Ledger, launch: Launch) -> None:
 
 
 def _tasks(ledger: Ledger, launch: Launch, network: Network) -> None:
-    teachers = ledger.spec.recipe.teachers
+    recipe = ledger.spec.recipe
+    teachers = recipe.teachers
     for index, (task, teacher) in enumerate(teachers.items()):
         if teacher.url:
             ledger.refuse(f"tasks.{task}.teacher", "it scores through its own build of vLLM. Give a model, not a url.")
@@ -57,12 +60,17 @@ def _tasks(ledger: Ledger, launch: Launch, network: Network) -> None:
         ledger.set("loss", f"{source}.algo.type", "opd")  # upstream: GRPO
         ledger.set("tasks", f"{source}.algo.teacher.name", launch.models[f"teacher-{task}"])
         ledger.set("tasks", f"{source}.algo.teacher.base_url", [f"{each.url}/v1" for each in network.serving(task)])
-        ledger.expect("tasks", f"{source}.ratio", 1)
+        if recipe.is_weighted:
+            ledger.set("tasks.weight", f"{source}.ratio", recipe.shares[task])
+        else:
+            ledger.expect("tasks", f"{source}.ratio", 1)
         ledger.set("data", f"{source}.env.taskset.id", TASK_PACKAGE)
         ledger.set("data", f"{source}.env.taskset.path", str(launch.folder / PROMPTS / f"{task}.jsonl"))
         ledger.set(FRAMEWORK, f"{source}.env.agent.harness.id", TASK_PACKAGE)
         ledger.set(FRAMEWORK, f"{source}.env.agent.runtime.type", "subprocess")
-    if len(teachers) > 1:
+    if recipe.is_weighted:
+        ledger.deviate("tasks.weight", "Each prompt's task is drawn at random, so the weights hold only on average.")
+    elif len(teachers) > 1:
         ledger.deviate("tasks", "Each prompt's task is drawn at random, so shares are equal only on average.")
     ledger.deviate(
         "loss",
@@ -122,18 +130,14 @@ def _sampling(ledger: Ledger) -> None:
     ledger.set("sampling.context_tokens", "teacher.model.max_model_len", sampling.context_tokens + 1)  # it writes one
 
 
-def _trainer(ledger: Ledger, launch: Launch, network: Network) -> None:
-    trainer, context = ledger.spec.layout.trainer, ledger.spec.recipe.sampling.context_tokens
+def _trainer(ledger: Ledger, launch: Launch, network: Network, config: Config) -> None:
+    trainer = ledger.spec.layout.trainer
     packed = trainer.tokens_per_gpu * trainer.context_parallel
-    if packed < context:
-        ledger.refuse(
-            "layout.trainer.tokens_per_gpu",
-            f"times context_parallel it is {packed}, so samples of up to {context} tokens would be cut. Raise either.",
-        )
     ledger.set("layout.trainer.tokens_per_gpu", "trainer.model.seq_len", packed)
     shards = expert_parallel(ledger, launch)
     if shards > 1 and shards % trainer.context_parallel:
         ledger.refuse("layout.trainer.expert_parallel", "it must be 1, or a multiple of context_parallel.")
+    student.attention(ledger, config, shards)
     ledger.set("layout.trainer.expert_parallel", "trainer.model.ep", shards)
     ledger.set("layout.trainer.context_parallel", "trainer.model.cp", trainer.context_parallel)
     # The default, ring, passes validation and then raises on linear attention.
@@ -152,12 +156,26 @@ def _trainer(ledger: Ledger, launch: Launch, network: Network) -> None:
     ledger.note("layout.nodes", "torchrun --nproc-per-node", len(network.trainers[0].gpus))
 
 
-def _engines(ledger: Ledger, launch: Launch, network: Network) -> None:
-    layout, patience = ledger.spec.layout, ledger.spec.site.startup_timeout
-    for role, engine in (("policy", layout.policy), ("teacher", layout.teacher)):
-        ledger.set(f"layout.{role}.tensor_parallel", f"{role}.parallel.tp", engine.tensor_parallel)
-        ledger.set(f"layout.{role}.memory_fraction", f"{role}.gpu_memory_utilization", engine.memory_fraction)
+def own_sections(spec: Spec) -> dict[str, str]:
+    """By task, when the teachers differ: the section whose keys are laid over those of `teacher`."""
+    return {task: f"teacher-{task}" for task in spec.recipe.teachers} if spec.layout.teachers else {}
+
+
+def _sizes(ledger: Ledger) -> None:
+    layout = ledger.spec.layout
+    own = {section: layout.teacher_engine(task) for task, section in own_sections(ledger.spec).items()}
+    for role, engines in (("policy", {"policy": layout.policy}), ("teacher", own or {"teacher": layout.teacher})):
+        for section, engine in engines.items():
+            ledger.set(f"layout.{role}.tensor_parallel", f"{section}.parallel.tp", engine.tensor_parallel)
+            ledger.set(f"layout.{role}.memory_fraction", f"{section}.gpu_memory_utilization", engine.memory_fraction)
         ledger.set(FRAMEWORK, f"{role}.router", None)  # upstream gives every engine a router, and moves its port
+    if own:
+        ledger.note("layout.teachers", "each teacher's own config file")
+
+
+def _engines(ledger: Ledger, launch: Launch, network: Network) -> None:
+    patience = ledger.spec.site.startup_timeout
+    _sizes(ledger)
     pin_moe_backend(ledger, launch, "policy.vllm_extra.moe_backend", "base")
     teachers = (f"teacher-{task}" for task in ledger.spec.recipe.teachers)
     pin_moe_backend(ledger, launch, "teacher.vllm_extra.moe_backend", *teachers)  # they share one config
@@ -166,14 +184,16 @@ def _engines(ledger: Ledger, launch: Launch, network: Network) -> None:
     policy = network.serving(None)
     ledger.set(FRAMEWORK, "orchestrator.model.client.base_url", [f"http://{network.host}:{network.router}/v1"])
     ledger.set(FRAMEWORK, "orchestrator.model.client.admin_base_url", [f"{each.url}/v1" for each in policy])
-    ledger.set(FRAMEWORK, "policy.weight_broadcast.type", "nccl")  # upstream syncs through files
-    broadcast = {
-        "type": "nccl",
-        "host": network.host,
-        "port": network.broadcast,
-        "timeout": patience,
-        "inference_world_size": sum(len(each.slot.gpus) for each in policy),
-    }
+    broadcast: dict[str, object] = {"type": "filesystem"}  # upstream's default, and the only one that carries a LoRA
+    if ledger.spec.recipe.lora is None:
+        broadcast = {
+            "type": "nccl",
+            "host": network.host,
+            "port": network.broadcast,
+            "timeout": patience,
+            "inference_world_size": sum(len(each.slot.gpus) for each in policy),
+        }
+    ledger.set(FRAMEWORK, "policy.weight_broadcast.type", broadcast["type"])
     transport = {"type": "zmq", "host": network.host, "port": network.transport[0]}
     links = {"weight_broadcast": broadcast, "rollout_transport": transport}
     for key, value in flattened({"trainer": links, "orchestrator": links}).items():
@@ -195,8 +215,22 @@ def _files(ledger: Ledger, launch: Launch) -> None:
     ledger.set(FRAMEWORK, "orchestrator.ckpt.skip_progress", True)  # an attempt's prompts begin where it resumes
 
 
+def _weights_only(ledger: Ledger, launch: Launch) -> None:
+    field = "layout.save_optimizer"
+    if 0 < launch.finished < ledger.spec.recipe.updates:
+        ledger.refuse(
+            field,
+            f"it is false, so update {launch.finished} was saved as weights alone, from which Prime-RL cannot resume. "
+            "Start again in another --out.",
+        )
+    ledger.set(field, "trainer.ckpt.weights_only", True)
+    ledger.warn(f"{field}: Prime-RL cannot resume from weights alone, so an interrupted run must start again.")
+
+
 def _rules(ledger: Ledger) -> list[raw.Rule]:
+    sizes = "teacher.parallel.tp teacher.gpu_memory_utilization" if ledger.spec.layout.teachers else ""
     return [
+        raw.Rule(f"teacher-* {sizes}", "a teacher's own size is the layout's. Set it in layout.teachers."),
         raw.read_by_us("*.file_monitor", "its metrics", raw.is_off),
         raw.read_by_us("*.file_monitor.filename trainer.output_dir", "its metrics"),
         raw.read_by_us("orchestrator.output_dir *.train.*.taskset.id *.train.source.?.name", "its samples"),
@@ -219,21 +253,27 @@ def _rules(ledger: Ledger) -> list[raw.Rule]:
         raw.Rule("policy.vllm_extra.load_format", "it would sample from random weights. Remove it.", raw.is_dummy),
         raw.tempered("orchestrator.train.*.temperature"),
         raw.unpinned_experts("policy.vllm_extra.moe_backend"),
-        raw.Rule("trainer.model.lora.*", "its weight sync by NCCL cannot carry a LoRA. Remove it."),
+        raw.Rule("*.model.lora.* *.save_adapter_separately", "a LoRA is synced and exported by the recipe's `lora`."),
     ]
 
 
 def account(spec: Spec, launch: Launch, network: Network) -> Ledger:
-    ledger = Ledger(spec)
+    ledger, config = Ledger(spec), student.text_config(spec, launch)
     _batch(ledger, launch)
     _tasks(ledger, launch, network)
     _optimizer(ledger)
     _sampling(ledger)
-    _trainer(ledger, launch, network)
+    _trainer(ledger, launch, network, config)
     _engines(ledger, launch, network)
+    student.lora(ledger, config)
+    student.drafting(ledger, config)
     _files(ledger, launch)
+    if not spec.layout.save_optimizer:
+        _weights_only(ledger, launch)
     add_site_sections(ledger, _rules(ledger), for_vllm="vllm_extra")
     passed = ledger.passed
-    fraction = passed.get("teacher.vllm_extra.gpu_memory_utilization", passed["teacher.gpu_memory_utilization"])
-    check_headroom(ledger, launch, fraction, passed.get("teacher.vllm_extra.max_num_batched_tokens", _BATCHED_TOKENS))
+    tokens = passed.get("teacher.vllm_extra.max_num_batched_tokens", _BATCHED_TOKENS)
+    for section in own_sections(spec).values() or ["teacher"]:
+        fraction = passed.get("teacher.vllm_extra.gpu_memory_utilization", passed[f"{section}.gpu_memory_utilization"])
+        check_headroom(ledger, launch, fraction, tokens)
     return ledger

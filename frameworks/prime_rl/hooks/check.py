@@ -22,7 +22,8 @@ SCHEMAS = {
 
 def resolve(paths: dict[str, list[str]]) -> dict[str, Any]:
     """Every file is parsed. The servers of one kind differ only in address and model, so the first stands for all."""
-    parsed = {kind: [cli(SCHEMAS[kind], args=["@", path]) for path in files] for kind, files in paths.items()}
+    schemas = {kind: SCHEMAS[kind.partition("-")[0]] for kind in paths}  # `teacher-TASK` is a teacher
+    parsed = {kind: [cli(schemas[kind], args=["@", path]) for path in files] for kind, files in paths.items()}
     resolved = {kind: configs[0].model_dump(mode="json") for kind, configs in parsed.items()}
     return resolved | {"request": parsed["orchestrator"][0].train.source[0].sampling.to_sampling_args()}
 

@@ -13,13 +13,29 @@ from typing import Any
 import aiohttp
 import httpx
 import verifiers.v1 as vf
+from renderers.base import RenderedTokens
+from renderers.default import DefaultRenderer
 from verifiers.v1.clients import base as clients
+from verifiers.v1.dialects.chat import message_to_wire
 from verifiers.v1.runtimes import ProgramResult
 
 __all__ = ["OneRequest", "Prompts"]
 
 # verifiers would drop a response after 600 s, and has no setting for it. Each rollout's client reads this anew.
 clients.DEFAULT_TIMEOUT = httpx.Timeout(None, connect=clients.DEFAULT_TIMEOUT.connect)
+
+
+def _render_whole(renderer: Any, messages: list[Any], **options: Any) -> Any:
+    """The stock one renders each beginning of a chat, and some templates raise on a system message alone.
+
+    It does so to tell the messages' tokens apart, which we need not: none of a prompt's is trained on.
+    """
+    tokens = renderer.render_ids(messages, **options)
+    roles = [message["role"] for message in messages]
+    return RenderedTokens(token_ids=tokens, message_indices=[-1] * len(tokens), message_roles=roles)
+
+
+DefaultRenderer.render = _render_whole
 
 
 class Problem(vf.TaskData):
@@ -32,7 +48,7 @@ class Question(vf.Task[Problem]):
 
 class PromptsConfig(vf.TasksetConfig):
     path: Path | None = None
-    """JSON Lines with `problem_id`, `system_prompt` and `prompt`."""
+    """JSON Lines with `problem_id` and `prompt`, which is a list of chat messages."""
 
 
 class Prompts(vf.Taskset[Question, PromptsConfig]):
@@ -57,9 +73,7 @@ class OneRequest(vf.Harness[vf.HarnessConfig]):
     async def launch(
         self, ctx: Any, trace: Any, runtime: Any, endpoint: str, secret: str, mcp_urls: Any, data: Problem
     ) -> Any:
-        system, prompt = self.resolve_text_prompt(data)
-        opening = [{"role": "system", "content": system}] if system else []
-        body = {"model": ctx.model, "messages": [*opening, {"role": "user", "content": prompt}]}
+        body = {"model": ctx.model, "messages": [message_to_wire(message) for message in data.prompt]}
         headers = {"Authorization": f"Bearer {secret}"}
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None)) as session,  # the default is 5 minutes
