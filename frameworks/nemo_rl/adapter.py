@@ -15,6 +15,7 @@ from opd.shared.plan import Placement, Plan
 from opd.shared.records import Metrics, Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
+from opd.shared.workings import Workings
 
 
 def _saved(run: RunFolder) -> dict[int, Path]:
@@ -27,6 +28,9 @@ def _config(attempt: Path) -> Any:
 
 
 class NemoRL(Adapter):
+    follows = frozenset({"tasks.weight", "lora", "layout.teachers", "layout.save_optimizer"})
+    workings = Workings(rule="whole_batches", trainer="megatron", engine="vllm")
+
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         return planning.plan(spec, launch)
 

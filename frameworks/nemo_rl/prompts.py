@@ -19,7 +19,7 @@ def agent(task: str) -> str:
 
 def _row(prompt: Prompt, recipe: Recipe) -> dict[str, object]:
     problem = prompt.problem
-    return {
+    row: dict[str, object] = {
         "responses_create_params": {"input": prompt.messages},
         # Of a row, only this reaches the record of trained samples, so the problem's identity rides in it.
         "agent_ref": {
@@ -28,6 +28,10 @@ def _row(prompt: Prompt, recipe: Recipe) -> dict[str, object]:
             "task": problem.task,
             "problem_id": problem.problem_id,
         },
+    }
+    if recipe.tasks[problem.task].is_own:  # Gym scores none of these
+        return row
+    return row | {
         "question": problem.question,
         "answer": problem.answer,
         "metadata": {"source_dataset": recipe.generator(problem.task), **problem.metadata},
