@@ -1,6 +1,7 @@
 """What a launch's own records say of its teachers and its policy. docs/checks.md gives the ground of each limit."""
 
 import contextlib
+import functools
 import math
 import statistics
 from collections import defaultdict
@@ -17,7 +18,7 @@ from opd.shared.runtime.watchdog import PLAUSIBLE_FIRST_KL
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
 from opd.shared.summaries import TaskSummary, average
-from opd.shared.tasks.scorer import score
+from opd.shared.tasks.judging import judge
 
 _SAME_WEIGHTS_KL = 1e-5  # rounding in fp32
 _FAINT_KL = 0.002  # two bf16 engines with the same weights are 0.001 apart, and real teachers 0.003 or more
@@ -109,6 +110,8 @@ class Health:
     warn: Callable[[str], None] = lambda text: None
     run: RunFolder | None = None
     """Where the base's benchmark may be."""
+    mark: Callable[[Sample], int | None] | None = field(default=None, kw_only=True)
+    """A sample's strict score, from whoever has it without asking the verifier again."""
     _was_broken: bool = field(default=False, init=False)
     _has_doubted: bool = field(default=False, init=False)
     _has_begun: bool = field(default=False, init=False)
@@ -121,13 +124,16 @@ class Health:
         run, recipe = self.run, self.recipe
         if run is None or not samples or not (path := run.benchmarks / "base" / "summary.json").exists():
             return ()
-        problems = {each.problem_id: each for task in recipe.teachers for each in run.data.read(task, "train")}
+        finder = functools.cache(lambda: run.data.finder(filter(recipe.is_scored, recipe.teachers)))
 
         def mark(sample: Sample) -> int | None:
-            problem, response = problems.get(sample.problem_id or ""), sample.response
-            return None if problem is None or response is None else score(problem, response, recipe.sampling.thinking)
+            problem, response = finder()(sample.problem_id or ""), sample.response
+            if problem is None or response is None:
+                return None
+            found = judge(problem, response, recipe.sampling.thinking, sample.status)
+            return None if found is None else found.strict
 
-        return score_findings(samples, mark, read_json(path)["tasks"])
+        return score_findings(samples, self.mark or mark, read_json(path)["tasks"])
 
     def _mismatch(self, update: Update, samples: Sequence[Sample]) -> Iterator[Finding]:
         """A doubt is raised once. Under lag, one update is no proof: a few tokens can carry its mean."""

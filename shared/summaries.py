@@ -47,6 +47,8 @@ class TaskSummary(TypedDict, total=False):
     mean_credit: float | None
     reasoning_gym: str
     """The version whose verifiers gave the scores."""
+    verifier: str
+    """In its place, on a task of the user's."""
 
 
 class KlSummary(TypedDict):
@@ -105,6 +107,10 @@ def miss_counts(scores: TaskSummary) -> list[int] | None:
     """In the order of `Misses`."""
     found = scores.get("misses")
     return [int(found[cause]) for cause in ("cut_off", "no_answer", "spelling", "wrong")] if found else None
+
+
+def own_tasks(by_model: Mapping[str, Mapping[str, TaskSummary]]) -> set[str]:
+    return {task for tasks in by_model.values() for task, scores in tasks.items() if "verifier" in scores}
 
 
 def teacher_of(found: KlSummary) -> str | None:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opd.shared.statistics import interval95, paired_difference, pass_at, t975
+from opd.shared.statistics import interval95, paired_difference, paired_per_token, pass_at, per_token, t975
 
 PROBLEMS, K, TRIALS = 126, 8, 3000
 
@@ -67,3 +67,20 @@ def test_pass_at_k_is_unbiased(chance, k):
     weights = [math.comb(K, right) * chance**right * (1 - chance) ** (K - right) for right in range(K + 1)]
     expected = sum(weight * pass_at(k, K, right) for right, weight in enumerate(weights))
     assert expected == pytest.approx(1 - (1 - chance) ** k, abs=1e-12)
+
+
+@pytest.mark.slow
+def test_the_interval_per_token_covers_where_a_prompt_decides_length_and_kl():
+    rng, trials = np.random.default_rng(0), 400
+    covered = {"mean": 0, "change": 0}
+    for _ in range(trials):
+        is_long = rng.random(64) < 0.25
+        tokens, level = np.where(is_long, 900, 100), np.where(is_long, 0.2, 1.0)  # 0.4 a token, but 0.8 a prompt
+        before, after = (
+            {str(at): [scale * level[at] * n + rng.normal(0, n**0.5), n] for at, n in enumerate(tokens)}
+            for scale in (1, 0.5)
+        )
+        (low, high), (least, most) = per_token(before)[1], paired_per_token(after, before).ci95
+        covered["mean"] += int(low <= 0.4 <= high)
+        covered["change"] += int(least <= -0.2 <= most)
+    assert all(0.92 <= count / trials <= 0.98 for count in covered.values()), covered

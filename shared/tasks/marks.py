@@ -25,7 +25,7 @@ class Mark:
 
 def mark(problem: Problem, response: str, thinking: bool, status: str | None) -> Mark | None:
     """None for an unscored response."""
-    found = judge(problem, response, thinking)
+    found = judge(problem, response, thinking, status)
     if found is None:
         return None
     by_value, paid = found.by_value, found.credit

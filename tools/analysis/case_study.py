@@ -15,6 +15,7 @@ from opd.shared.errors import BadInput, nearest, same_name
 from opd.shared.files import read_json, write_bytes, write_json
 from opd.shared.health import Health
 from opd.shared.models.shape import Config, model_size
+from opd.shared.records import Sample
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.notices import warnings_of
 from opd.shared.spec.spec import Spec
@@ -93,6 +94,7 @@ class _Analysis:
         self.trained = [stretch for stretch in self.history.stretches if stretch.spans]
         for stretch in self.trained:
             self._add(stretch)
+        self.columns.train_scores.keep()
         self.benchmarks = scores.read_benchmarks(run, spec.recipe, self.history.source, self.missing)
         self.kls = read_kls(run, spec.recipe, self.missing)
 
@@ -106,11 +108,11 @@ class _Analysis:
         found = self.missing.read(f"The captures of attempt {stretch.name}", lambda: captured(captures))
         servers, hardware = found or captured(Path(os.devnull))
         batches, health = [], Health.of(self.run, spec)
+        health.mark = self.columns.score
         for span, samples in self.history.with_samples(stretch):
             row = Row.model_validate(self.columns.row(span, samples, servers, hardware) | {"attempt": stretch.name})
             for sample in samples:
-                if sample.response is not None:
-                    self.training.add(sample.response, sample.status, spec.recipe.sampling.thinking)
+                self._count_answer(sample)
             self.warnings += () if self.history.source else caveats.checked(health, span.update, samples)
             sizes = lengths(samples)
             tokens = sum(sizes) if len(sizes) == row.samples else None
@@ -123,6 +125,12 @@ class _Analysis:
         self.warnings += caveats.odd_windows(rows) if self.history.source else ()
         self.warnings += warnings_of(stretch.attempt)
         self.warnings += caveats.diverged([span.update for span in stretch.spans])
+
+    def _count_answer(self, sample: Sample) -> None:
+        recipe, problem = self.spec.recipe, self.columns.train_scores.problem(sample)
+        task = recipe.tasks.get(sample.task)
+        if sample.response is not None and (problem or not (task and task.is_own)):
+            self.training.add(sample.response, sample.status, recipe.sampling.thinking, problem)
 
     def _sum(self, column: str) -> float | None:
         return total(row[column] for row in self.rows)
@@ -185,6 +193,7 @@ class _Analysis:
             missing=[*self.missing.said, *unfinished],
             warnings=[
                 *caveats.unanswered(self.training, self.benchmarks),
+                *self.columns.train_scores.warnings(),
                 *(reconcile.disagreement(check) for check in self.checks if not check.agrees),
                 *dict.fromkeys([*weak_teachers(self.run, spec.recipe), *self.warnings]),
             ],

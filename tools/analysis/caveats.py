@@ -10,7 +10,7 @@ from opd.shared.health import Health
 from opd.shared.records import Sample, Update
 from opd.shared.runtime.attempts import lost_numbers
 from opd.shared.spec.spec import Spec
-from opd.shared.summaries import unscored_warnings
+from opd.shared.summaries import own_tasks, unscored_warnings
 from opd.shared.tasks.unanswered import Unanswered, of_benchmarks, warnings
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
@@ -126,7 +126,7 @@ def odd_windows(rows: list[Row]) -> Iterator[str]:
 def unanswered(training: Unanswered, benchmarks: Scores) -> Iterator[str]:
     named = {model: tasks for model, tasks in benchmarks.items() if model != "final"}
     yield from unscored_warnings(named)
-    yield from warnings({"the training samples": training, **of_benchmarks(named)})
+    yield from warnings({"the training samples": training, **of_benchmarks(named, own_tasks(named))})
 
 
 def checked(health: Health, update: Update, samples: list[Sample]) -> Iterator[str]:

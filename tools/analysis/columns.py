@@ -1,8 +1,6 @@
 """One row of the case study per update. docs/definitions.md defines each column."""
 
 import dataclasses
-import functools
-from collections import defaultdict
 
 from opd.shared.cost import cost_usd
 from opd.shared.engines import metric_names as names
@@ -11,15 +9,14 @@ from opd.shared.models.shape import ModelSize
 from opd.shared.records import Sample
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
-from opd.shared.tasks.problems import Problem
-from opd.shared.tasks.scorer import score
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis import formulas
 from opd.tools.analysis.formulas import known, mean, median, per_gpu_second
 from opd.tools.analysis.history import Span
-from opd.tools.analysis.partial_reads import Missing, as_we_wrote_it
+from opd.tools.analysis.partial_reads import Missing
 from opd.tools.analysis.schema import Cells
+from opd.tools.analysis.train_scores import TrainScores
 
 
 def lengths(samples: list[Sample]) -> list[int]:
@@ -45,19 +42,10 @@ class Columns:
         self.gpus = {role: spec.role_gpus(role) for role in ("trainer", "policy", "teacher")}
         self.active_parameters = spec.recipe.student.active_parameters or (model.active_parameters if model else None)
         self.batch = spec.recipe.batch_prompts * spec.recipe.samples_per_prompt
-
-    @functools.cached_property
-    def _problems(self) -> dict[str | None, Problem]:
-        @as_we_wrote_it()
-        def read() -> list[Problem]:
-            return [each for task in self.run.data.manifest() for each in self.run.data.read(task, "train")]
-
-        return {each.problem_id: each for each in self.missing.read("The problems behind train_score", read) or ()}
+        self.train_scores = TrainScores(run, spec.recipe, missing)
 
     def score(self, sample: Sample) -> int | None:
-        if sample.response is None or not (problem := self._problems.get(sample.problem_id)):
-            return None
-        return score(problem, sample.response, self.spec.recipe.sampling.thinking)
+        return self.train_scores.of(sample)
 
     def row(self, span: Span, samples: list[Sample], servers: Servers, hardware: Hardware) -> Cells:
         row = dataclasses.asdict(span.update) | self._training(span, samples) | self._batch(span, samples)
@@ -88,10 +76,6 @@ class Columns:
         }
 
     def _batch(self, span: Span, samples: list[Sample]) -> Cells:
-        scores = defaultdict(list)
-        for sample in samples:
-            if (found := self.score(sample)) is not None:
-                scores[sample.task].append(found)
         responses, lags = [sample.response_tokens for sample in samples], known(sample.lag for sample in samples)
         p50, p90, p99 = formulas.percentiles(responses, 50, 90, 99)
         count = span.update.samples or len(samples) or None
@@ -105,7 +89,7 @@ class Columns:
             "truncated": mean(sample.status == "length" for sample in samples if sample.status),
             "mean_lag": mean(lags) if lags else span.update.mean_lag,
             "max_lag": max(lags, default=span.update.max_lag),
-            "train_score": {task: sum(each) / len(each) for task, each in sorted(scores.items())} or None,
+            "train_score": self.train_scores.means(samples) or None,
         }
 
     def _policy(self, span: Span, servers: Servers) -> Cells:

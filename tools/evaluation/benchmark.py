@@ -20,7 +20,8 @@ from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Difference, differences
 from opd.shared.stored import read_stored
 from opd.shared.summaries import FORMAT_VERSION, KlSummary, Summary, TaskSummary, average
-from opd.shared.tasks.problems import Problem
+from opd.shared.tasks.judging import obstacle
+from opd.shared.tasks.problems import Problem, is_own
 from opd.tools.evaluation.dispatch import dispatch
 from opd.tools.evaluation.meter import Hardware, Meter, add_speed_and_cost
 from opd.tools.evaluation.schedule import Job, Schedule
@@ -110,7 +111,8 @@ class Benchmark:
 
     @functools.cached_property
     def settings(self) -> dict[str, object]:
-        recipe = self.recipe
+        recipe, firsts = self.recipe, (problems[0] for problems in self.problems.values() if problems)
+        verifiers = {each.task: each.metadata["verifier"] for each in firsts if is_own(each)}
         return {
             "format_version": FORMAT_VERSION,
             "model": self.model,
@@ -119,6 +121,7 @@ class Benchmark:
             "sampling": recipe.sampling.model_dump(),
             "system_prompt": recipe.data.system_prompt,
             "problems": {task: digest(problems)[:16] for task, problems in self.problems.items()},
+            **({"verifiers": verifiers} if verifiers else {}),
         }
 
     @functools.cached_property
@@ -197,6 +200,12 @@ class Benchmark:
             lengths[row["problem_id"]].append(row.get("tokens") or len(row["response"]) // 4)
         return missing, lengths
 
+    def require_verifiers(self) -> None:
+        """Before a response is paid for."""
+        for task, problems in self.problems.items():
+            if problems and (why := obstacle(problems[0])):
+                raise BadInput(f"{task} cannot be scored here. {why}")
+
     def missing(self) -> int:
         return sum(map(len, self._left()[0].values()))
 
@@ -218,6 +227,7 @@ class Benchmark:
         on_tick: Callable[[], object] = lambda: None,
     ) -> Summary:
         """Ask for the responses that are missing, then write the summary. The caller holds the folder's lock."""
+        self.require_verifiers()
         missing, lengths = self._left()
         write_json(self.folder / "settings.json", self.settings)
         self.summary.unlink(missing_ok=True)

@@ -21,6 +21,7 @@ from opd.tools.evaluation.adopting import restore_thinking, tasks_of
 from opd.tools.evaluation.formats import Format, Row, format_of
 from opd.tools.evaluation.json_rows import json_rows
 from opd.tools.evaluation.lost_metadata import NEEDED, read_back
+from opd.tools.evaluation.own_problems import OwnProblems
 from opd.tools.evaluation.repeats import Repeats
 from opd.tools.evaluation.scores import TaskScores
 
@@ -122,6 +123,8 @@ class _Scoring:
         self.problems: dict[tuple[str, str], tuple[Problem, int]] = {}
         self.task = functools.cache(self._task)
         self.known = functools.cache(self._known)
+        self.own = functools.cache(lambda task: OwnProblems(recipe, task))
+        self.without_verifier: set[str] = set()
 
     def _task(self, name: str) -> str:
         return same_name(name, self.recipe.tasks) or generator_name(name, "task: ")
@@ -172,7 +175,13 @@ class _Scoring:
         )
 
     def _problem(self, task: str, problem_id: str, row: dict[str, object], line: int) -> Problem:
-        answer = None if "answer" in row and _given(row["answer"]) is None else _text(row, "answer")
+        if task in self.recipe.tasks and self.recipe.tasks[task].is_own:
+            truth = None if _given(row.get("answer")) in (None, "") else _text(row, "answer")
+            own = self.own(task).problem(problem_id, str(row.get("question") or ""), truth)
+            self.problems.setdefault((task, problem_id), (own, line))
+            answer = own.answer
+        else:
+            answer = None if "answer" in row and _given(row["answer"]) is None else _text(row, "answer")
         if (task, problem_id) not in self.problems:
             self.problems[task, problem_id] = self._new_problem(task, problem_id, answer, row), line
         problem, first = self.problems[task, problem_id]
@@ -192,6 +201,9 @@ class _Scoring:
         if self.model and not same_name(self.model, names):
             return
         task = self.task(self.default_task if self.default_task and "task" not in row else _text(row, "task"))
+        if task in self.recipe.tasks and not self.recipe.is_scored(task):
+            self.without_verifier.add(task)
+            return
         problem_id, sample = _text(row, "problem_id"), _sample(row)
         tally = self.tallies.setdefault(task, TaskScores(self.thinking))
         self.repeats.check_model(task, models, line)
@@ -273,6 +285,11 @@ def score_saved(
     """The summary of a file of responses, for the given tasks or for all. `model` picks one of several in it."""
     scoring = _Scoring(recipe, model, tasks[0] if len(tasks) == 1 else None)
     scoring.read(path, tasks)
+    for task in sorted(scoring.without_verifier):
+        why = f"{task} has no verifier, and its reverse KL needs the model: opd benchmark MODEL --recipe RECIPE."
+        if not scoring.tallies or same_name(task, tasks):
+            raise BadInput(f"{path}: {why}")
+        scoring.notes.append(f"Left out: {why}")
     if model and not scoring.tallies:
         mend = nearest(model, scoring.models) if scoring.models else "Give either MODEL or --responses FILE."
         raise BadInput(f"No row of {path} names the model {model!r}. {mend}")

@@ -11,7 +11,7 @@ import numpy as np
 from opd.shared.statistics import problem_means
 from opd.shared.summaries import TaskSummary
 from opd.shared.tasks.marks import Marks, figures, mark
-from opd.shared.tasks.problems import Problem
+from opd.shared.tasks.problems import Problem, is_own
 from opd.shared.tasks.scorer import THINK_END
 
 
@@ -33,8 +33,12 @@ class TaskScores:
     tokens: list[int | None] = field(default_factory=list)
     credits: list[float] = field(default_factory=list)
     marks: Marks = field(default_factory=Marks)
+    verifier: str | None = None
+    """Of a task of the user's."""
 
     def add(self, problem: Problem, response: str, status: str | None, tokens: int | None) -> None:
+        if is_own(problem):
+            self.verifier = problem.metadata["verifier"]
         counts = self.per_problem.setdefault(problem.problem_id, [0, 0])
         if given := mark(problem, response, self.thinking, status):
             self.marks.add(problem.problem_id, given)
@@ -91,6 +95,6 @@ class TaskScores:
             "by_value": self.marks.by_value(per_problem, k),
             "misses": self.marks.misses,
             "mean_credit": fmean(self.credits) if self.credits else None,
-            "reasoning_gym": version("reasoning-gym"),
+            **({"verifier": self.verifier} if self.verifier else {"reasoning_gym": version("reasoning-gym")}),
         }
         return cast(TaskSummary, summary)  # its keys depend on k

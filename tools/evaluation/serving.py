@@ -197,6 +197,7 @@ def serve_and_run(
     owed: list[str] = []
     for each in benchmarks:
         if each.needs_responses and each.name in folders:
+            each.require_verifiers()
             encode = encoder(each.recipe, each.problems, functools.partial(tokenizer_in, Path(folders[each.name])))
             work[each.name] = functools.partial(_Engines.sample, benchmark=each, encode=encode)
         owed += each.unscored_tasks if each.name in work else each.awaiting_teachers()

@@ -55,7 +55,7 @@ class Results:
 
 def _problems(request: Request, spec: Spec) -> dict[str, list[Problem]]:
     recipe, split = spec.recipe, spec.recipe.benchmark.split
-    problems = {task: splits_of(Source.of(recipe, task))[split] for task in request.chosen_tasks(recipe)}
+    problems = {task: list(splits_of(Source.of(recipe, task))[split]) for task in request.chosen_tasks(recipe)}
     for task in (task for task in problems if not problems[task]):
         raise BadInput(f"{task} has no {split} problem. Use --split dev.")
     return problems

@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from opd.shared.summaries import KlSummary, Summary, TaskSummary, average, by_value, miss_counts, unscored_warnings
+from opd.shared.summaries import (
+    KlSummary,
+    Summary,
+    TaskSummary,
+    average,
+    by_value,
+    miss_counts,
+    own_tasks,
+    unscored_warnings,
+)
 from opd.shared.tasks import unanswered
 from opd.tools.report.formatting import KL_HEADING, kl
 from opd.tools.report.terminal import console, say, table
@@ -60,7 +69,7 @@ def _notes(summary: Summary) -> Iterator[str]:
 
 def warn_of_unanswered(summaries: Mapping[str, Summary]) -> None:
     tasks = {name: summary["tasks"] for name, summary in summaries.items()}
-    for warning in (*unscored_warnings(tasks), *unanswered.warnings(unanswered.of_benchmarks(tasks))):
+    for warning in (*unscored_warnings(tasks), *unanswered.warnings(unanswered.of_benchmarks(tasks, own_tasks(tasks)))):
         say(f"Warning: {warning}")
 
 
