@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import glob
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -32,9 +33,21 @@ def _worded(task: Task) -> Iterator[None]:
         raise RunFailed(f"Could not download {task.dataset}: {str(error).splitlines()[0]}") from None
 
 
-def _listing(task: Task) -> tuple[str, dict[str, int]]:
-    """The commit, and each file's size. Without the hub, those in its cache."""
-    from huggingface_hub import HfApi, errors, snapshot_download
+def _fetched(task: Task, names: list[str], is_offline: bool = False) -> Path:
+    """The snapshot's folder."""
+    from huggingface_hub import snapshot_download
+
+    patterns, name = [glob.escape(each) for each in names], str(task.dataset)
+    return Path(
+        snapshot_download(
+            name, repo_type="dataset", revision=task.revision, allow_patterns=patterns, local_files_only=is_offline
+        )
+    )
+
+
+def _listing(task: Task) -> dict[str, int]:
+    """Each file's size. Without the hub, those in its cache."""
+    from huggingface_hub import HfApi, errors
 
     name = str(task.dataset)
     try:
@@ -43,12 +56,12 @@ def _listing(task: Task) -> tuple[str, dict[str, int]]:
         raise
     except Exception as error:  # noqa: BLE001 (a failed connection raises what the library's HTTP client does)
         try:
-            folder = Path(snapshot_download(name, repo_type="dataset", revision=task.revision, local_files_only=True))
+            folder = _fetched(task, ["README.md"], is_offline=True)
         except OSError:
             raise OSError(str(error) or type(error).__name__) from error
         files = (path for path in folder.rglob("*") if path.is_file())
-        return folder.name, {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
-    return str(info.sha), {each.rfilename: each.size or 0 for each in info.siblings or ()}
+        return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+    return {each.rfilename: each.size or 0 for each in info.siblings or ()}
 
 
 def _declared(config: dict[str, Any], names: list[str]) -> dict[str, list[str]]:
@@ -89,17 +102,13 @@ def _splits(task: Task, names: list[str], configs: list[dict[str, Any]]) -> dict
 
 
 def _files(task: Task, split: str) -> list[Path]:
-    from huggingface_hub import hf_hub_download, metadata_load
+    from huggingface_hub import metadata_load
 
     with _worded(task):
-        commit, sizes = _listing(task)
-
-        def fetch(name: str) -> Path:
-            return Path(hf_hub_download(str(task.dataset), name, repo_type="dataset", revision=commit))
-
+        sizes = _listing(task)
         names = sorted(each for each in sizes if each.lower().endswith(SUFFIXES) and not each.endswith(_NOT_DATA))
         try:
-            card = metadata_load(fetch("README.md")) if "README.md" in sizes else None
+            card = metadata_load(_fetched(task, ["README.md"]) / "README.md") if "README.md" in sizes else None
             splits = _splits(task, names, (card or {}).get("configs") or [])
         except (KeyError, TypeError, AttributeError, ValueError):
             raise BadInput(f"The card of {task.dataset} cannot be read. Download a file, and use `file`.") from None
@@ -108,7 +117,10 @@ def _files(task: Task, split: str) -> list[Path]:
             raise BadInput(f"{task.dataset} has no CSV, JSON or Parquet file for {split}. Save one, and use `file`.")
         if sum(sizes[each] for each in chosen) > MAX_BYTES:
             raise BadInput(f"{split} of {task.dataset} is over the limit of {MAX_BYTES >> 30} GiB. Use `file`.")
-        return [fetch(each) for each in dict.fromkeys(chosen)]
+        if (shards := re.search(r"-\d+-of-(\d+)", chosen[0])) and len(chosen) < int(shards[1]):
+            raise OSError(f"only {len(chosen)} of the {int(shards[1])} files of {split} are at hand")
+        folder = _fetched(task, chosen)
+        return [folder / each for each in dict.fromkeys(chosen)]
 
 
 class HubDataset(RowSource):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opd.shared.errors import BadInput
 from opd.shared.tasks.answers import find_answer
-from opd.shared.tasks.isolation import VerifierFailed, worker_of
+from opd.shared.tasks.isolation import worker_of
 from opd.shared.tasks.plug_ins import verifier_named
 from opd.shared.tasks.problems import Problem, is_own
 from opd.shared.tasks.scorer import THINK_END, final_answer
@@ -57,9 +57,9 @@ def answer_in(problem: Problem, response: str, thinking: bool, status: str | Non
     return find_answer(after, formats)
 
 
-def _unscored(problem: Problem, why: str) -> None:
+def _unscored(problem: Problem, why: str, kind: str = "") -> None:
     """Said once for each kind of cause."""
-    if (key := (problem.task, why.partition(":")[0])) not in _warned:
+    if (key := (problem.task, kind)) not in _warned:
         _warned.add(key)
         print(f"Warning: responses to {problem.task} are left unscored. {why}", file=sys.stderr)
 
@@ -80,7 +80,9 @@ def judge(problem: Problem, response: str, thinking: bool, status: str | None = 
         return Judgement(None, 0.0, False)
     try:
         paid = (worker_of(name) if verifier.is_isolated else verifier).credit(problem, answer, response)
-    except VerifierFailed as error:
-        _unscored(problem, f"The verifier failed with {error}, first on {problem.problem_id}.")
+    except Exception as error:
+        if not is_own(problem):
+            raise  # the problem lacks what its generator's verifier needs
+        _unscored(problem, f"The verifier failed on {problem.problem_id}: {error}.", str(error).partition(":")[0])
         return None
     return Judgement(answer, paid, verifier.is_right_by_value(problem, answer, paid >= 1))

@@ -101,6 +101,8 @@ class Spool:
         mend = hint if hint.startswith("Did") else f"Name one in tasks.{self.source.task}.{key}."
         if key == "answer_field":
             mend += " Without answers, use `verifier: none`."
+        elif not given:
+            mend += " If the file has no header, add one."
         listing = ", ".join(repr(each[:40]) for each in columns[:30])
         return BadInput(f"{name} has no column {wanted}. Its columns are {listing}. {mend}")
 

@@ -23,7 +23,7 @@ from opd.shared.tasks.problem_file import ProblemFile
 from opd.shared.tasks.problems import SPLITS, Problem, Source
 from opd.shared.tasks.splits import Splits
 from opd.shared.tasks.survey import Survey
-from opd.shared.tasks.task_source import task_source
+from opd.shared.tasks.task_source import files_stamp, task_source
 from opd.shared.tasks.user_code import read_code
 
 FORMAT_VERSION = 1
@@ -182,7 +182,9 @@ def splits_of(source: Source) -> Splits:
     frozen, origin = Store(FROZEN), task_source(source)
     if source.own is None:
         return frozen.read_all(source.task) if frozen.has(source) else origin.build(source)
-    key = digest([source.as_json(), origin.stamp(source), [str(each) for each in source.own.files]])
+    key = digest(
+        [source.as_json(), origin.stamp(source), files_stamp(source), [str(each) for each in source.own.files]]
+    )
     if source.task not in _latest or _latest[source.task][0] != key:
         _latest[source.task] = key, origin.build(source)
     return _latest[source.task][1]

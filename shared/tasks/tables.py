@@ -88,7 +88,7 @@ def _sheet(path: Path, text: IO[str], rank: HeaderRank) -> Iterator[Row]:
                     f"{place} {number}: it has more cells than the header has names. "
                     f"Put a cell that holds {delimiter!r} in double quotes, or name the column."
                 )
-            if "".join(cells).strip():
+            if "".join(cells).strip() not in ("", "```"):
                 yield Row(place, number, dict(itertools.zip_longest(header[:width], cells[:width], fillvalue="")))
     except csv.Error as error:
         raise BadInput(

@@ -58,6 +58,7 @@ _MOST_WRAPPERS = 6
 _DECIMAL = r"[-+]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _HEDGE = re.compile(r"\b(?:or|not|nanj?)\b", re.IGNORECASE)
 _ANY_NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)")
+_OPERATIONS = {"pi", "squared", "cubed", "factorial", "root", "half", "twice", "sqrt", "log", "ln", "sin", "cos"}
 _ALTERS_A_NUMBER = re.compile(
     r"(?i)\b(?:hundred|thousand|[mb]illion|dozen|minus|negative|(?:than|least|most|over|under)(?= \W?\d))\b"
     r"|[<>\u2264\u2265\u221a\u03c0]|\\(?:sqrt|pi|[lg]eq?)\b|-\$"
@@ -126,9 +127,10 @@ def _same_amount(text: str, truth: str) -> bool:
 
 def only_number(text: str) -> str | None:
     """The one number among words that neither hedge nor alter it."""
-    numbers = re.findall(_DECIMAL, text.replace("\u2212", "-"))
-    is_plain = not (_HEDGE.search(text) or _ALTERS_A_NUMBER.search(text))
-    return str(numbers[0]) if len(numbers) == 1 and is_plain else None
+    words = re.sub(r"\\(?:text|mathrm)\{([^{}]*)\}|\\[ ,;]", r" \1", text).strip().removesuffix(".").split()
+    others = [word for word in words if not re.fullmatch(r"[^\W\d_]{2,}[,:]?", word)]
+    is_plain = not (_HEDGE.search(text) or _ALTERS_A_NUMBER.search(text) or _OPERATIONS.intersection(words))
+    return others[0] if len(others) == 1 and is_plain else None
 
 
 def _same_time(text: str, truth: str) -> bool:

@@ -138,4 +138,4 @@ class Math(Verifier):
         truth = problem.answer or ""
         if self.value_of(truth) == self.value_of(answer):
             return 1.0
-        return float(verify(self._parsed(truth), self._parsed(answer), timeout_seconds=None))
+        return float(verify(self._parsed(truth), self._parsed(answer), timeout_seconds=None, raise_on_error=True))
