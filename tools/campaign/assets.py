@@ -133,7 +133,7 @@ def check_prompts(run: RunFolder, spec: Spec) -> None:
         say(warnings)
     check_own_lengths(run, spec)
     recipe, base = spec.recipe, Models(run).ready(spec.recipe).get("base")
-    if not spec.layout.place.has_queue or base is None or not any(Path(base).glob("tokenizer*")):
+    if not spec.layout.nodes or base is None or not any(Path(base).glob("tokenizer*")):
         return
     tokenizer, system = load_tokenizer(base), system_prompt(recipe.data)
     drawn = [task for task in recipe.teachers if task not in recipe.own_tasks]
