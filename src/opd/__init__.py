@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING
 from opd.moved import Finder
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "RunFailed", "benchmark", "case_study", "compare", "plan", "run", "runs", "status"]
+__all__ = ["BadInput", "RunFailed", "benchmark", "case_study", "compare", "estimate", "plan", "run", "runs", "status"]
 
 sys.meta_path.insert(0, Finder)
 
 _HOMES = {
     "opd.shared.errors": ("BadInput", "RunFailed"),
+    "opd.tools.estimating": ("estimate",),
     "opd.tools.results": ("benchmark", "case_study", "compare", "runs"),
     "opd.tools.running": ("plan", "run", "status"),
 }
 
 if TYPE_CHECKING:
     from opd.shared.errors import BadInput, RunFailed
+    from opd.tools.estimating import estimate
     from opd.tools.results import benchmark, case_study, compare, runs
     from opd.tools.running import plan, run, status
 else:
