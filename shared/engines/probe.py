@@ -12,7 +12,7 @@ from opd.shared.errors import RunFailed
 _NOISE = 0.1  # mean nats per token: bf16 kernels differ a little between batch shapes
 _RANDOM_SHARE = 0.6  # random weights score -ln(vocabulary) per token, and a teacher must beat this share of that
 _EASY = "The river rises in the hills, runs past the old mill and the market, and reaches the sea in the evening. "
-_LEAST_VOCABULARY = 1000  # a model with fewer tokens, such as a miniature, may know no English
+LEAST_VOCABULARY = 1000  # a model with fewer tokens, such as a miniature, may know no English
 
 
 def _gap(one: Sequence[float], other: Sequence[float]) -> float:
@@ -57,7 +57,7 @@ def policy_text(model: Path) -> Text | None:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
-    if tokenizer.get_vocab_size() < _LEAST_VOCABULARY:
+    if tokenizer.get_vocab_size() < LEAST_VOCABULARY:
         return None
     tokens = tokenizer.encode((_EASY * 2).strip()).ids
     return Text(tokens[: len(tokens) // 2], tokens[len(tokens) // 2 :], tokenizer.get_vocab_size())

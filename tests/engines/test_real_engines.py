@@ -31,6 +31,7 @@ from opd.shared.tasks.problems import messages
 from opd.shared.tasks.store import Store, sources, splits_of
 from opd.shared.telemetry.windows import Servers
 from support.commands import opd, sets, wait_for
+from support.own_tasks import direct_kl, perturbed, write_recipe
 from support.servers import builtin
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -209,3 +210,16 @@ def test_the_command_starts_the_engine(engine, site, miniature, tmp_path):
     found = summary(tmp_path / "out")
     assert (found["engines"], [each["scored"] for each in found["tasks"].values()]) == ([engine], [8, 8])
     assert (attempts_in(tmp_path / "out")[0].captures / "engine-0.jsonl").exists()
+
+
+def test_the_held_out_kl_is_that_of_transformers(engine, site, random_model, tmp_path):
+    teacher, out = perturbed(random_model, tmp_path / "teacher"), tmp_path / "out"
+    recipe = write_recipe(tmp_path, {"chat": {"teacher": str(teacher)}})
+    opd("benchmark", random_model, "--out", out, "--recipe", recipe, "--site", site, "--samples=8").succeeded()
+    found, (expected, _) = summary(out)["reverse_kl"]["chat"], direct_kl(out, random_model, teacher)
+    print(f"{engine} gives {found['mean']}, and transformers {expected}")
+    assert (summary(out)["engines"], found["scored"]) == ([engine], 64)
+    assert found["mean"] == pytest.approx(expected, abs=1e-4)
+    rows = map(json.loads, (out / "responses.jsonl").read_text().splitlines())
+    endings = {row["token_ids"][-1] for row in rows if row["status"] == "stop"}
+    assert endings == {load_tokenizer(random_model).eos_token_id}

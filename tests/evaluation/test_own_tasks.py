@@ -1,7 +1,6 @@
 """Benchmarks of a user's own tasks: unscored responses, and the reverse KL where there is no verifier."""
 
 import json
-import shutil
 
 import pytest
 
@@ -11,13 +10,14 @@ from opd.shared.engines.servers import Serving, engine_server
 from opd.shared.files import log_rows
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.engines import BenchmarkEngines
-from opd.shared.spec.loader import load_recipe
+from opd.shared.spec.loader import load_recipe, load_spec
 from opd.shared.spec.recipe import Sampling
 from opd.shared.tasks.problems import Source
 from opd.shared.tasks.store import splits_of
 from opd.tools.evaluation.benchmark import Benchmark
+from opd.tools.evaluation.serving import Fleet
 from opd.tools.evaluation.teacher_scores import TeacherId
-from support.own_tasks import direct_kl, write_recipe
+from support.own_tasks import direct_kl, perturbed, write_recipe
 from support.servers import builtin, scripted
 
 CHECK = "def check(answer, truth):\n    return 1 / int(answer) > 0 and answer == truth\n"
@@ -27,6 +27,9 @@ class Writer(Responder):
     """Of a problem's two samples, one is a token long and one three, each at -1 nat a token."""
 
     group = 2
+
+    def respond(self, problem, seed, count):
+        pytest.fail("A task without a verifier needs token ids.")
 
     def trace(self, problem, seed, count):
         return [Reply("", "stop", n, Trace([1, 2], [3] * n), -1.0 * n) for n in (1, 3)][:count]
@@ -118,16 +121,7 @@ def test_saved_responses_to_a_task_without_a_verifier_are_refused(call, tmp_path
 
 @pytest.fixture(scope="module")
 def teacher(random_model, tmp_path_factory):
-    import torch
-
-    from opd.shared.models.loading import load_model
-
-    folder = shutil.copytree(random_model, tmp_path_factory.mktemp("teacher") / "model")
-    model, noise = load_model(folder, torch.device("cpu")), torch.Generator().manual_seed(0)
-    for parameter in model.parameters():
-        parameter.data += 0.05 * torch.randn(parameter.shape, generator=noise)
-    model.save_pretrained(folder)
-    return folder
+    return perturbed(random_model, tmp_path_factory.mktemp("teacher") / "model")
 
 
 @pytest.mark.slow
@@ -167,3 +161,9 @@ def test_the_command_serves_the_teacher_and_notices_other_data_or_verifier(call,
     assert len(list((tmp_path / "out" / "attempts").iterdir())) == 1
     benchmark("number").refused("verifiers.sums")
     benchmark(rows=20).refused("problems.chat")
+
+
+def test_a_larger_teacher_is_served_on_as_many_gpus_as_in_training():
+    spec = load_spec("verl", "h100x1")
+    sizes = [Fleet.of(spec).for_model(name, spec).tensor_parallel for name in ("base", "teacher-caesar_cipher")]
+    assert sizes == [1, 2]

@@ -86,7 +86,7 @@ def test_unscored_training_samples_are_counted_and_no_verifier_runs_twice(tmp_pa
     (tmp_path / "checks.py").write_text("def check(answer, truth):\n    return int(answer) == int(truth)\n")
     tasks = {"sums": {"teacher": "a/b", "answer_field": "answer", "verifier": "checks.py:check"}}
     run = trained(tmp_path, tasks, ("{}", "{}0", "no number"))
-    study = analyse(run)
+    study = analyse(run, keep_verdicts=True)
     assert [row.train_score for row in study.updates] == [{"sums": 0.5}] * 2
     assert any(each.startswith("2 of the 6 training samples of sums are unscored") for each in study.meta.warnings)
     monkeypatch.setattr(train_scores, "judge", lambda *asked: pytest.fail("judged again"))

@@ -1,6 +1,7 @@
 """A small recipe of a user's own prompts, and the reverse KL worked out without opd-bench."""
 
 import json
+import shutil
 
 
 def write_recipe(folder, tasks, student="a/student", rows=40):
@@ -16,6 +17,18 @@ def write_recipe(folder, tasks, student="a/student", rows=40):
     }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     return folder / "recipe.yaml"
+
+
+def perturbed(source, folder):
+    """A copy of a model, with a little noise on its weights."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model, noise = AutoModelForCausalLM.from_pretrained(source), torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data += 0.05 * torch.randn(parameter.shape, generator=noise)
+    model.save_pretrained(shutil.copytree(source, folder))
+    return folder
 
 
 def direct_kl(benchmark, student, teacher):

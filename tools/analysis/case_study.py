@@ -30,7 +30,7 @@ from opd.tools.analysis.formulas import known, median, ratio, total
 from opd.tools.analysis.history import History, Stretch
 from opd.tools.analysis.partial_reads import UNREADABLE, Missing, as_we_wrote_it
 from opd.tools.analysis.schema import CaseStudy, Meta, Row, Summary
-from opd.tools.analysis.spending import spending
+from opd.tools.analysis.spending import spending, usd_by_role
 from opd.tools.analysis.weak_teachers import weak_teachers
 
 if TYPE_CHECKING:
@@ -94,7 +94,6 @@ class _Analysis:
         self.trained = [stretch for stretch in self.history.stretches if stretch.spans]
         for stretch in self.trained:
             self._add(stretch)
-        self.columns.train_scores.keep()
         self.benchmarks = scores.read_benchmarks(run, spec.recipe, self.history.source, self.missing)
         self.kls = read_kls(run, spec.recipe, self.missing)
 
@@ -151,6 +150,7 @@ class _Analysis:
             median_update_s=median(row.step_s for row in rows if row.update >= 2),
             train_tokens=tokens,
             cost_usd=cost,
+            usd_by_role=usd_by_role(rows, self.spec),
             usd_per_update=ratio(cost, len(rows)),
             usd_per_million_tokens=ratio(cost, tokens, 1e6),
             steady_usd_per_million_tokens=ratio(
@@ -176,6 +176,7 @@ class _Analysis:
         unfinished = caveats.unfinished(self.rows, self.history, self.benchmarks, spec)
         unknowns = caveats.unknowns(self.rows, spec, bool(source), self.columns.model is not None)
         is_estimate = any(span.update.cost_usd is not None for each in self.trained for span in each.spans)
+        shared = spec.layout.gpus_by_holder(spec.recipe).get("shared") if spec.layout.nodes else None
         return Meta(
             opd_bench=__version__,
             name=self.run.path.resolve().name.encode(errors="replace").decode(),
@@ -187,7 +188,7 @@ class _Analysis:
             recipe_changes=[dict(change) for change in self.run.recipe_changes()],
             deviations=[each.model_dump() for each in plan.deviations] if plan else [],
             gpu=schema.GpuUsed(name=spec.layout.gpu, **spec.gpu.model_dump()) if spec.gpu else None,
-            gpus={"total": spec.layout.total_gpus, **self.columns.gpus},
+            gpus={"total": spec.layout.total_gpus, **self.columns.gpus, **({"shared": shared} if shared else {})},
             active_parameters=self.columns.active_parameters,
             cost_is_estimate=is_hosted or is_estimate,
             missing=[*self.missing.said, *unfinished],
@@ -201,9 +202,12 @@ class _Analysis:
         )
 
 
-def analyse(run: RunFolder, assumed: Assumptions | None = None) -> CaseStudy:
+def analyse(run: RunFolder, assumed: Assumptions | None = None, keep_verdicts: bool = False) -> CaseStudy:
+    """Without `keep_verdicts`, nothing is written."""
     try:
         analysis = _Analysis(run, assumed or Assumptions())
+        if keep_verdicts:
+            analysis.columns.train_scores.keep()
         summary = analysis.summary()  # first: it may find more that is missing
         return CaseStudy(meta=analysis.meta(), updates=analysis.rows, summary=summary)
     except ValidationError as failure:
@@ -254,4 +258,4 @@ def build_case_study(run: RunFolder, assumed: Assumptions | None = None) -> dict
 
 def write_case_study(run: RunFolder, assumed: Assumptions | None = None) -> Any:
     """`save`, returning the JSON that it stored."""
-    return save(analyse(run, assumed), run).model_dump(mode="json")
+    return save(analyse(run, assumed, keep_verdicts=True), run).model_dump(mode="json")

@@ -1,20 +1,24 @@
 """One row of the case study per update. docs/definitions.md defines each column."""
 
+import contextlib
 import dataclasses
+import functools
 
 from opd.shared.cost import cost_usd
 from opd.shared.engines import metric_names as names
 from opd.shared.errors import BadInput
+from opd.shared.model_configs import teachers_parameters
 from opd.shared.models.shape import ModelSize
 from opd.shared.records import Sample
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.spec.spec import Spec
 from opd.shared.telemetry.hardware import Hardware
 from opd.shared.telemetry.windows import Servers
 from opd.tools.analysis import formulas
 from opd.tools.analysis.formulas import known, mean, median, per_gpu_second
 from opd.tools.analysis.history import Span
-from opd.tools.analysis.partial_reads import Missing
+from opd.tools.analysis.partial_reads import UNREADABLE, Missing
 from opd.tools.analysis.schema import Cells
 from opd.tools.analysis.train_scores import TrainScores
 
@@ -44,6 +48,20 @@ class Columns:
         self.batch = spec.recipe.batch_prompts * spec.recipe.samples_per_prompt
         self.train_scores = TrainScores(run, spec.recipe, missing)
 
+    @functools.cached_property
+    def _teacher_parameters(self) -> float | None:
+        folders = {}
+        with contextlib.suppress(*UNREADABLE):
+            folders = Models(self.run).ready(self.spec.recipe)
+        with contextlib.suppress(*UNREADABLE):
+            return teachers_parameters(self.spec.recipe, folders, self.active_parameters)
+        return None
+
+    def _serving_s(self, span: Span, role: str) -> float | None:
+        layout = self.spec.layout
+        takes_turns = layout.colocate if role == "policy" else bool(layout.colocate_teachers)
+        return formulas.serving_s(span.seconds, span.update, takes_turns and not layout.is_local)
+
     def score(self, sample: Sample) -> int | None:
         return self.train_scores.of(sample)
 
@@ -62,7 +80,7 @@ class Columns:
         if tokens is None and len(sizes) == (update.samples or self.batch):
             tokens = sum(sizes)
         rate = per_gpu_second(tokens, update.train_s, self.gpus["trainer"])
-        mfu = formulas.mfu(rate, self.active_parameters, spec.gpu)
+        mfu = formulas.mfu(rate, self.active_parameters, spec.gpu, formulas.training_flops(spec.recipe))
         priced = cost_usd(window_s, spec.usd_per_hour)
         return {
             "window_s": window_s,
@@ -71,7 +89,7 @@ class Columns:
             "mfu": mfu,
             "mfu_with_attention": formulas.total([mfu, formulas.attention_mfu(rate, sizes, self.model, spec.gpu)]),
             "filtered_ratio": formulas.filtered_ratio(update.filtered, update.samples or self.batch),
-            "effective_tok_s_gpu_policy": per_gpu_second(tokens, window_s, self.gpus["policy"]),
+            "effective_tok_s_gpu_policy": per_gpu_second(tokens, self._serving_s(span, "policy"), self.gpus["policy"]),
             "cost_usd": priced if update.cost_usd is None else update.cost_usd,
         }
 
@@ -100,7 +118,7 @@ class Columns:
             "rollout_coverage": window.coverage,
             "rollout_requests": window.increase(names.FINISHED_REQUESTS),
             "rollout_tokens": generated,
-            "rollout_tok_s_gpu": per_gpu_second(generated, span.seconds, self.gpus["policy"]),
+            "rollout_tok_s_gpu": per_gpu_second(generated, self._serving_s(span, "policy"), self.gpus["policy"]),
             "rollout_e2e_p50_s": p50,
             "rollout_e2e_p90_s": p90,
             "rollout_e2e_p99_s": p99,
@@ -112,13 +130,15 @@ class Columns:
     def _teachers(self, span: Span, servers: Servers) -> Cells:
         window = servers.window("teacher", span.start, span.update.ended_at)
         computed = window.increase(names.COMPUTED_PROMPT_TOKENS)
-        rate = per_gpu_second(computed, span.seconds, self.gpus["teacher"])
+        rate = per_gpu_second(computed, self._serving_s(span, "teacher"), self.gpus["teacher"])
         p50, p90, p99 = window.latency_quantiles(0.5, 0.9, 0.99)
         return {
             "teacher_coverage": window.coverage,
             "teacher_tokens": computed,
             "teacher_tok_s_gpu": rate,
-            "teacher_mfu": formulas.mfu(rate, self.active_parameters, self.spec.gpu, flops=2),
+            "teacher_mfu": formulas.mfu(rate, self._teacher_parameters, self.spec.gpu, flops=2)
+            if rate is not None
+            else None,
             "teacher_p50_s": p50,
             "teacher_p90_s": p90,
             "teacher_p99_s": p99,

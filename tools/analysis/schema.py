@@ -129,7 +129,7 @@ class Meta(_Part):
     deviations: list[dict[str, str]]
     gpu: GpuUsed | None
     gpus: dict[str, int]
-    """`total`, which is paid for, and each role's."""
+    """`total`, which is paid for, and each role's. Roles that take turns each count the `shared` ones."""
     active_parameters: float | None
     cost_is_estimate: bool
     missing: list[str]
@@ -219,6 +219,8 @@ class Summary(_Part):
     train_tokens: int | None
     cost_usd: float | None
     """The sum of the windows' costs."""
+    usd_by_role: dict[str, float] | None = None
+    """`cost_usd` by who held the GPUs. `shared` is a pool's time outside both turns."""
     usd_per_update: float | None
     usd_per_million_tokens: float | None
     steady_usd_per_million_tokens: float | None
@@ -256,7 +258,8 @@ def json_schema() -> dict[str, object]:
         for field in part["properties"].values():
             field.pop("title", None)
             field.pop("default", None)
-    schema["$defs"]["Summary"]["required"].remove("reverse_kl")  # earlier versions did not write it
+    for added in ("usd_by_role", "reverse_kl"):  # earlier versions did not write them
+        schema["$defs"]["Summary"]["required"].remove(added)
     return {**dialect, **schema}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from opd.shared.adapter import Launch
 from opd.shared.child import run_as_child
 from opd.shared.engines.client import EngineClient, server_of
-from opd.shared.engines.probe import probe
+from opd.shared.engines.probe import LEAST_VOCABULARY, probe
 from opd.shared.miniature.targets import target
 from opd.shared.models.tokens import chat_prompt, load_tokenizer
 from opd.shared.plan import Plan, Process, python_module
@@ -50,6 +50,9 @@ def probe_teachers(run: RunFolder, base: str, targets: list[tuple[str, str]]) ->
         )
         # A language model can repeat the question. A miniature cannot, but knows its target.
         responses = [tokenizer.encode(text, add_special_tokens=False) for text in (problem.question, target(problem))]
+        if problem.answer is None and len(tokenizer) < LEAST_VOCABULARY:  # it has no target, and so writes its own
+            (own,) = EngineClient(url).write_tokens(prompt, recipe.sampling, 0, 1)
+            responses += [own.tokens] if len(own.tokens) > 1 else []
         texts = [(prompt, response[: max(2, min(64, recipe.sampling.response_tokens))]) for response in responses]
         mean = probe(EngineClient(url), f"The {task} teacher at {url}", texts, len(tokenizer))
         print(

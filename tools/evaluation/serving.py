@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -51,14 +51,13 @@ class Fleet:
     def of(cls, spec: Spec) -> Self:
         wanted, layout = spec.site.benchmark, spec.layout
         engine: str = wanted.engine
+        has_node = layout.place.owns_nodes or (bool(layout.nodes) and layout.device != "cpu")
         if engine == "auto":
             asks_for_gpus = spec.framework == "benchmark" and (wanted.gpus or wanted.tensor_parallel)
-            is_small = not (layout.place.owns_nodes or asks_for_gpus)
+            is_small = not (has_node or asks_for_gpus)
             engine = "builtin" if is_small or spec.recipe.is_miniature or spec.framework == "reference" else "vllm"
         usual = 1 if engine == "builtin" else layout.policy.tensor_parallel
-        gpus = wanted.gpus or (
-            layout.gpus_per_node if layout.place.owns_nodes else wanted.tensor_parallel or layout.total_gpus
-        )
+        gpus = wanted.gpus or (layout.gpus_per_node if has_node else wanted.tensor_parallel or layout.total_gpus)
         size = 1 if engine == "builtin" else wanted.tensor_parallel or min(usual, gpus or 1)
         if gpus % size:
             raise BadInput(
@@ -69,11 +68,19 @@ class Fleet:
             raise BadInput(f"benchmark.gpus: {gpus} GPUs are more than one machine has. Ask for those of one node.")
         return cls(engine, gpus, size)
 
+    def for_model(self, name: str, spec: Spec) -> Self:
+        """A teacher may be too large for the policy's engines, so it gets as many GPUs as it had in training."""
+        task = name.removeprefix("teacher-")
+        if self.engine == "builtin" or spec.site.benchmark.tensor_parallel or task == name:
+            return self
+        size = max(self.tensor_parallel, min(spec.layout.teacher_engine(task).tensor_parallel, self.gpus))
+        return replace(self, tensor_parallel=size)
+
     @property
     def shares(self) -> list[tuple[int, ...] | None]:
         """The GPUs of each engine."""
         size = self.tensor_parallel
-        return [tuple(range(first, first + size)) for first in range(0, self.gpus, size)] or [None]
+        return [tuple(range(first, first + size)) for first in range(0, self.gpus - size + 1, size)] or [None]
 
 
 def _python(spec: Spec, engine: str) -> str:
@@ -209,6 +216,6 @@ def serve_and_run(
         require_torch()
         sittings = [list(work)]
     for names in sittings:
-        with _started(fleet, {name: folders[name] for name in names}, spec, lock) as engines:
+        with _started(fleet.for_model(names[0], spec), {name: folders[name] for name in names}, spec, lock) as engines:
             for name in names:
                 work[name](engines)

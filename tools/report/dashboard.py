@@ -64,7 +64,7 @@ def _per_second(row: Row) -> dict[str, float | None]:
 
 PANELS = [
     Panel("Score of the trained samples", _by_key("train_score")),
-    Panel("Reverse KL (nats per token)", _columns(_="reverse_kl")),
+    Panel("Training reverse KL (nats per token)", _columns(_="reverse_kl")),
     Panel("Seconds per update", _columns(whole="step_s", train="train_s", wait="wait_s", sync="sync_s")),
     Panel("Response length (tokens)", _columns(median="response_p50", p90="response_p90", p99="response_p99")),
     Panel("Samples cut short or dropped", _columns(truncated="truncated", dropped_as_stale="filtered_ratio"), True),

@@ -36,6 +36,7 @@ class Engine:
         own_limit = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         self.context: int = min(limit for limit in (context, own_limit, 2**20) if limit)
         self.vocabulary: int = self.model.get_input_embeddings().num_embeddings
+        self.written: int = max(self.tokenizer.get_vocab().values()) + 1
         self.batch_tokens, self.metrics = batch_tokens, metrics
         self._worker = ThreadPoolExecutor(1)  # the model is used from this thread alone
         self._waiting: deque[_Job] = deque()
@@ -98,7 +99,9 @@ class Engine:
                 self.metrics.running.set(len(rows))
                 self.metrics.count_prompts(sum(len(prompts[row]) for row in rows))
                 batch = [prompts[row] for row in rows], [luck[row] for row in rows]
-                completions = sample(self.model, *batch, self.stops, jobs[0].shaping, self.metrics.generated.inc)
+                completions = sample(
+                    self.model, *batch, self.stops, jobs[0].shaping, self.metrics.generated.inc, self.written
+                )
                 done.update(zip(rows, completions, strict=True))
         except Exception as error:  # noqa: BLE001 (raised again in the thread of every request that waits)
             for job in jobs:

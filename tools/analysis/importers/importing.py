@@ -105,7 +105,12 @@ def import_run(run: RunFolder, spec: Spec, source: imported.Imported, files: Seq
     for update in source.updates:
         rate = formulas.per_gpu_second(update.train_tokens, update.train_s, spec.role_gpus("trainer"))
         refuse_impossible_mfu(
-            {"update": update.update, "mfu": formulas.mfu(rate, parameters, spec.gpu)}, spec, parameters
+            {
+                "update": update.update,
+                "mfu": formulas.mfu(rate, parameters, spec.gpu, formulas.training_flops(spec.recipe)),
+            },
+            spec,
+            parameters,
         )
     imported.check_free(run)
     with locked(run.path):

@@ -45,7 +45,9 @@ class UpdateChecks:
         if self.judged > 1:
             self.health.check(update, [])
             return
-        if update.update < self.spec.recipe.updates and "policy_probe" not in self.spec.site.skip_checks:
+        may_sleep = self.spec.layout.colocate and self.spec.layout.nodes
+        is_probed = not may_sleep and "policy_probe" not in self.spec.site.skip_checks
+        if update.update < self.spec.recipe.updates and is_probed:
             self.probe.start()
         if update.update == 1:
             borrow_benchmarks(self.run, self.spec)  # in a set, an earlier member has scored the base

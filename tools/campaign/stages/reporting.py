@@ -11,7 +11,7 @@ def report(campaign: Campaign) -> None:
     from opd.tools.report.dashboard import write_dashboard
     from opd.tools.report.summary import print_summary
 
-    study = save(analyse(campaign.run), campaign.run)
+    study = save(analyse(campaign.run, keep_verdicts=True), campaign.run)
     write_dashboard(study, campaign.run.dashboard)
     write_report([Member(campaign.run, study)], campaign.run.path)
     record.keep(campaign.run, has_finished=True)
