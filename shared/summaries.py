@@ -121,14 +121,10 @@ def teacher_of(found: KlSummary) -> str | None:
 def unscored_warnings(by_model: Mapping[str, Mapping[str, TaskSummary]]) -> Iterator[str]:
     """One for each task on which the verifier failed."""
     for task in dict.fromkeys(task for tasks in by_model.values() for task in tasks):
-        own = {model: tasks.get(task, {}) for model, tasks in by_model.items()}
-        counts = [
-            f"{count:,} of {count + scores['scored']:,} of {model}"
-            for model, scores in own.items()
-            if (count := scores.get("unscored"))
-        ]
-        if counts:
+        own = [tasks.get(task, {}) for tasks in by_model.values()]
+        if count := sum(scores.get("unscored", 0) for scores in own):
+            responses = count + sum(scores.get("scored", 0) for scores in own)
             yield (
-                f"The verifier of {task} raised or hung on some responses ({', '.join(counts)}). They are left out "
-                "of the scores, which flatters a model if they were wrong answers. Make it return 0 for those."
+                f"The verifier of {task} raised or hung on {count:,} of {responses:,} benchmark responses. They are "
+                "left out of the scores, which flatters a model if they were wrong. Make it return 0 for those."
             )

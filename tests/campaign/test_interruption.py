@@ -19,10 +19,10 @@ def test_a_run_stopped_at_every_stage_ends_with_the_weights_of_one_that_never_wa
     stops = [
         ("data/manifest.json", signal.SIGKILL),
         ("attempts/*-assets/logs/assets.log", signal.SIGINT),
+        ("benchmarks/base/responses.jsonl", signal.SIGKILL),
         ("attempts/*-train/logs/policy.log", signal.SIGKILL),
         ("checkpoints/update-20", signal.SIGKILL),
         ("checkpoints/update-40", signal.SIGINT),
-        ("benchmarks/base/responses.jsonl", signal.SIGKILL),
         ("benchmarks/update-20/responses.jsonl", signal.SIGINT),
     ]
     for sign, number in stops:

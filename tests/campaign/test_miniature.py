@@ -69,6 +69,8 @@ def test_a_model_as_its_own_teacher_gives_no_reverse_kl(mini_run, tmp_path):
 
 def test_the_run_folder_is_complete_and_its_parts_agree(mini_run):
     assert_whole(mini_run)
+    stages = [each.name.partition("-")[2] for each in sorted((mini_run / "attempts").iterdir())]
+    assert stages[-3:] == ["benchmark", "train", "benchmark"]
     study = case_study(mini_run)
     rows, models = study["updates"], study["summary"]["benchmarks"]
     assert [row["update"] for row in rows] == list(range(1, 601))
