@@ -63,6 +63,7 @@ def test_the_command_shows_it_all_without_torch_or_the_tasks_library():
         assert words in out
 
 
+@pytest.mark.slow
 def test_cost_grows_with_the_updates():
     short, long = (quick(spec("verl", "h100x3", f"updates={updates}")) for updates in (20, 2000))
     assert long.parts["updates"].usd.value == pytest.approx(100 * short.parts["updates"].usd.value, rel=0.15)
@@ -86,6 +87,7 @@ def test_an_adapter_that_declares_nothing_gets_null(monkeypatch, request):
     assert "workings" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_another_gpu_or_model_has_a_wider_range():
     known, gpu, model = (
         quick(of).figures["median_update_s"]
@@ -143,6 +145,9 @@ def test_like_a_real_run_gives_back_that_run(mini_run):
     assert found.train_tokens == pytest.approx(study.updates["train_tokens"].sum(), rel=0.05)
     assert found.parts["start-up"].seconds.value == pytest.approx((study.updates.window_s - study.updates.step_s)[0])
     assert (found.cost_usd, found.figures["training_s"].basis.runs) == (None, (mini_run.name,))
+    on_gpus = quick(spec(), calibration_like(mini_run))
+    assert on_gpus.figures == quick(spec()).figures
+    assert "another student" in on_gpus.notes[-1]
 
 
 def test_bad_input_is_named(call, tmp_path):

@@ -85,6 +85,13 @@ def test_a_bad_run_is_named(call, tmp_path, change, said):
     call("estimate", "--check", written(tmp_path, SHIPPED["runs"][0] | change)).refused("runs.json", said)
 
 
+def test_no_figure_rests_on_a_setting_that_is_not_given(tmp_path):
+    run = SHIPPED["runs"][0]
+    no_tokens = run | {"id": "b", "lag_rule": "Top-Up", "trainer": run["trainer"] | {"tokens_per_gpu": None}}
+    found = checking.check(written(tmp_path, run | {"lag_rule": None}, no_tokens)).runs.values()
+    assert [(each.cost_usd, each.memory["trainer"].verdict) for each in found] == [(None, "fits"), (None, "unknown")]
+
+
 def test_a_file_of_another_kind_is_refused(call, tmp_path):
     call("estimate", "--check", written(tmp_path, *[SHIPPED["runs"][0]] * 2)).refused("2 runs have the id")
     for text, said in (("id,gpu", "is not JSON"), ("[]", "has no `runs`"), ("{}", "runs: this is required")):

@@ -34,6 +34,7 @@ class Watched(World):
         super().train(jobs)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     rule=st.sampled_from(sorted(RULES)),

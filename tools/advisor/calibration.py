@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from opd.shared.models.shape import Footprint
 from opd.shared.spec.loader import CONFIG
+from opd.shared.spec.recipe import Recipe
 from opd.shared.workings import Backend, EngineKind, Rule
 from opd.tools.advisor.lengths import Lengths
 
@@ -96,6 +97,7 @@ class Like(_Frozen):
     """What one of the user's own runs adds."""
 
     run: str
+    recipe: Recipe
     fit: Fit | None
     lengths: dict[str, Lengths]
     cut_at: dict[str, int]
@@ -104,6 +106,20 @@ class Like(_Frozen):
     """By source."""
     export_s: float | None = None
     benchmarking: Benchmarking | None = None
+
+    def obstacle(self, recipe: Recipe, task: str) -> str | None:
+        """Why its lengths say nothing of that task of that recipe."""
+        if task not in self.lengths:
+            return "it has none"
+        if self.recipe.student.model != recipe.student.model:
+            return "it had another student"
+        prompts = {"file", "dataset", "prompt_field", "generator", "options"}
+        mine, theirs = (each.tasks[task].model_dump(include=prompts) for each in (self.recipe, recipe))
+        if mine != theirs or self.recipe.sampling.thinking != recipe.sampling.thinking:
+            return "it had other prompts or another sampling.thinking"
+        if task in self.cut_at and self.cut_at[task] < recipe.sampling.response_tokens:
+            return "it cut most responses short"
+        return None
 
 
 class Calibration(_Frozen):

@@ -109,7 +109,7 @@ def model_of(source: str, revision: str | None, calibration: Calibration) -> Foo
 
 def lengths_of(recipe: Recipe, task: str, calibration: Calibration) -> Lengths:
     like, own = calibration.like, recipe.tasks[task]
-    if like and task in like.lengths and recipe.sampling.response_tokens <= like.cut_at.get(task, float("inf")):
+    if like and not like.obstacle(recipe, task):
         return like.lengths[task]
     is_stock = not (own.file or own.dataset or own.options) and recipe.sampling.thinking
     if is_stock and recipe.student.model == calibration.student and recipe.generator(task) in calibration.lengths:

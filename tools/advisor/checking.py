@@ -11,15 +11,19 @@ from opd.tools.advisor.case import Case
 from opd.tools.advisor.memory import memory_of
 from opd.tools.advisor.published import Run, case_for
 from opd.tools.advisor.refitting import fits_on
-from opd.tools.advisor.result import Check, Checked
+from opd.tools.advisor.result import Check, Checked, Need
 from opd.tools.advisor.speeds import sources_for, speeds_of
 from opd.tools.advisor.timeline import play, training_s
 
 _SEEDS = 12
 
 
-def _predicted(case: Case, calibration: Calibration) -> Checked:
+def _predicted(run: Run, case: Case, calibration: Calibration) -> Checked:
     checked = Checked(memory=memory_of(case, calibration, None, None).roles)
+    if run.trainer.tokens_per_gpu is None:
+        checked.memory["trainer"] = Need(reason="Its trainer.tokens_per_gpu is not given.")
+    if None in (run.trainer.tokens_per_gpu, run.lag_rule, run.in_flight):
+        return checked
     if (sources := sources_for(case, calibration)) and case.policy.model:
         speeds = speeds_of(case, case.policy.model, sources)
         timeline = play(case, speeds, _SEEDS)
@@ -57,11 +61,11 @@ def check(path: Path) -> Check:
             cases.append((run, case_for(run, lengths)))
         except BadInput as error:
             raise BadInput(f"{path}: run {run.id}: {error}") from None
-    return Check(runs={str(run.id): _beside(_predicted(case, calibration), run) for run, case in cases})
+    return Check(runs={str(run.id): _beside(_predicted(run, case, calibration), run) for run, case in cases})
 
 
 def _distance(one: Run, other: Run) -> tuple[bool, bool, bool, float]:
-    sizes = [(each.placement.paid_gpus, each.in_flight, each.trainer.tokens_per_gpu) for each in (one, other)]
+    sizes = [(each.placement.paid_gpus, each.in_flight or 1, each.trainer.tokens_per_gpu or 1) for each in (one, other)]
     apart = sum(abs(math.log(mine / theirs)) for mine, theirs in zip(*sizes, strict=True))
     return one.framework != other.framework, one.gpu != other.gpu, one.recipe != other.recipe, apart
 
@@ -74,7 +78,7 @@ def leave_one_out() -> Check:
         rest = {name for fit in whole.fits if run.id in fit.runs for name in fit.runs} - {run.id}
         fits = [fit for fit in whole.fits if run.id not in fit.runs]
         fits += fits_on([each for each in known if each[0].id in rest], whole.model)
-        checked = _beside(_predicted(case, whole.model_copy(update={"fits": tuple(fits)})), run)
+        checked = _beside(_predicted(run, case, whole.model_copy(update={"fits": tuple(fits)})), run)
         others = [each for each in runs if each is not run and each.outcome.status != "out_of_memory"]
         checked.copy_errors = _errors(_figures(min(others, key=lambda other: _distance(run, other))), run)
         found[str(run.id)] = checked

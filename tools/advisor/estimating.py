@@ -130,8 +130,10 @@ def _like_notes(case: Case, sources: Sources | None, like: Like) -> list[str]:
             "its updates are too few and cold" if like.fit and like.fit.is_smoke else "it has no speeds for this set-up"
         )
         notes.append(f"Of {like.run}, at most {taken} are used: {why}.")
-    if cut := [task for task, limit in like.cut_at.items() if limit < case.recipe.sampling.response_tokens]:
-        notes.append(f"{like.run} cut most responses of {', '.join(cut)} short, so their lengths are not used.")
+    obstacles = {task: like.obstacle(case.recipe, task) for task in case.recipe.shares}
+    for obstacle in filter(None, dict.fromkeys(obstacles.values())):
+        tasks = ", ".join(task for task, each in obstacles.items() if each == obstacle)
+        notes.append(f"The lengths of {tasks} are not from {like.run}: {obstacle}.")
     return notes
 
 

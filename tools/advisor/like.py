@@ -198,6 +198,7 @@ def calibration_like(path: Path) -> Calibration:
     found = {task: each for task in reading.spec.recipe.tasks if (each := reading.lengths(task))}
     like = Like(
         run=reading.run.path.name,
+        recipe=reading.spec.recipe,
         fit=None,
         lengths={task: lengths for task, (lengths, _) in found.items()},
         cut_at=_cut_at(reading.spec, found),

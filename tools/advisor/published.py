@@ -43,8 +43,10 @@ class _Open(BaseModel):
             return given
         given = {key: value for key, value in given.items() if value is not None}
         for key, field in cls.model_fields.items():
-            if get_origin(field.annotation) is Literal and isinstance(given.get(key), str):
-                given[key] = same_name(given[key], get_args(field.annotation)) or given[key]
+            kinds = (field.annotation, *get_args(field.annotation))
+            names = [name for kind in kinds if get_origin(kind) is Literal for name in get_args(kind)]
+            if isinstance(given.get(key), str):
+                given[key] = same_name(given[key], names) or given[key]
         return given
 
 
@@ -60,7 +62,7 @@ class _Trainer(_Open):
     tensor_parallel: Gpus = 1
     expert_parallel: Gpus = 1
     context_parallel: Gpus = 1
-    tokens_per_gpu: Tokens
+    tokens_per_gpu: Tokens | None = None
     offload: Offload = "none"
     master_weights: Literal["fp32", "bf16"] = "fp32"
     logprob_pass: bool = False
@@ -89,10 +91,10 @@ class Run(_Open):
     recipe: str
     placement: _Placement
     trainer: _Trainer
-    in_flight: Annotated[int, Field(ge=1, le=10**6)]
+    in_flight: Annotated[int, Field(ge=1, le=10**6)] | None = None
     concurrent: Annotated[int, Field(ge=1, le=10**6)] | None = None
     max_policy_lag: Annotated[int, Field(ge=0, le=1000)] = 1
-    lag_rule: Rule
+    lag_rule: Rule | None = None
     surplus: Literal["kept", "evicted"] = "kept"
     policy: _Engine
     teacher: _Engine = _Engine()
@@ -163,7 +165,7 @@ def _gpus() -> dict[str, Gpu]:
 
 
 def case_for(run: Run, lengths: dict[str, Lengths]) -> Case:
-    """From its settings alone."""
+    """From its settings alone. Those that are not published get stand-ins, on which no figure may rest."""
     recipe = recipe_named(run.recipe).model_copy(update={"max_policy_lag": run.max_policy_lag})
     name, trainer, teacher = choose("GPU", run.gpu, _gpus()), run.trainer, run.teacher
     gpu, source = _gpus()[name], recipe.student.model
@@ -171,14 +173,15 @@ def case_for(run: Run, lengths: dict[str, Lengths]) -> Case:
     copies = max(1, (run.placement.teacher_gpus or 0) // (teacher.tensor_parallel * len(recipe.teachers)))
     return Case(
         framework=same_name(run.framework, CLUSTER_FRAMEWORKS) or run.framework,
-        workings=Workings(run.lag_rule, trainer.backend, run.policy.engine),
+        workings=Workings(run.lag_rule or "whole_batches", trainer.backend, run.policy.engine),
         recipe=recipe,
         device=device_of(name, gpu),
         usd_per_hour=None if gpu.usd_per_hour is None else gpu.usd_per_hour * run.placement.paid_gpus,
         trainer=Sharding(
             gpus=run.placement.trainer_gpus,
+            tokens_per_gpu=trainer.tokens_per_gpu or 1,
             is_bf16=trainer.master_weights == "bf16",
-            **trainer.model_dump(exclude={"backend", "master_weights"}),
+            **trainer.model_dump(exclude={"backend", "master_weights", "tokens_per_gpu"}),
         ),
         policy=Served(
             source, model, run.placement.policy_engines, run.policy.tensor_parallel, run.policy.memory_fraction
@@ -187,7 +190,7 @@ def case_for(run: Run, lengths: dict[str, Lengths]) -> Case:
             recipe.teachers, Served(source, model, copies, teacher.tensor_parallel, teacher.memory_fraction)
         ),
         lengths={task: lengths.get(task) or assumed_lengths(recipe.sampling) for task in recipe.tasks},
-        in_flight=run.in_flight,
+        in_flight=run.in_flight or 1,
         concurrent=run.concurrent,
         evicts_surplus=run.surplus == "evicted",
     )
