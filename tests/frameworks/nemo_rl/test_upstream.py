@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -9,8 +10,9 @@ from opd.frameworks.nemo_rl.adapter import NemoRL
 from opd.shared.distill.schedule import lr_factor
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.attempts import write_plan
+from support.chats import STUDENTS, chat, frozen_run, own_recipe
 from support.checkouts import checkout
-from support.plans import launch_for, process, spec_for
+from support.plans import launch_for, process, run_process, spec_for
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +52,81 @@ def in_nemo(nemo, plan, folder, code):
 def test_the_parser_resolves_the_recipe(nemo, tmp_path, layout, recipe):
     megatron = checked(nemo, tmp_path, layout, recipe)["policy"]["megatron_cfg"]
     assert (megatron["freeze_moe_router"], megatron["scheduler"]["lr_warmup_iters"]) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("b200x1", "qwen3-8b"),
+        *(("h100x1", "qwen3-8b", f"student.model={student}") for student in STUDENTS),
+        ("h100x1", "qwen3-8b", "lora={rank: 24}", "layout.save_optimizer=false", "layout.executor=local"),
+        ("h100x4", None),
+        ("b200x4", None),
+    ],
+    ids=str,
+)
+def test_the_parser_resolves_a_users_own_experiment(nemo, tmp_path, arguments):
+    layout, recipe, *settings = arguments
+    resolved = checked(nemo, tmp_path, layout, recipe or own_recipe(tmp_path), *settings)
+    assert resolved["grpo"]["num_prompts_per_step"] == 96
+
+
+def test_its_own_setup_shares_one_node_out_as_the_layout_says(nemo, tmp_path):
+    """Its `setup`, from the comment `Cluster` to the teachers' reservation, with Ray's placement groups recorded."""
+    settings = (
+        "layout.nodes=[{trainer_gpus: 2, teachers: 2, policy_engines: 1}]",
+        "layout.teachers={support: {tensor_parallel: 1}}",
+    )
+    code = """
+import inspect, json, textwrap
+from omegaconf import OmegaConf
+from nemo_rl.algorithms import grpo, opd
+from nemo_rl.models.policy.teacher_worker_group import create_teacher_configs_from_opd_config
+from nemo_rl.utils.config import load_config, register_omegaconf_resolvers
+register_omegaconf_resolvers()
+config, groups = grpo.MasterConfig(**OmegaConf.to_container(load_config("config.yaml"), resolve=True)), {}
+class Cluster:
+    def __init__(self, name, bundle_ct_per_node_list, **rest):
+        groups[name] = bundle_ct_per_node_list
+    def get_placement_groups(self): ...
+grpo.RayVirtualCluster = opd.RayVirtualCluster = Cluster
+source = inspect.getsource(grpo.setup).partition("#          Cluster")[2].partition("#   Training and Inference")[0]
+given = dict(master_config=config, policy_config=config.policy, generation_config=config.policy["generation"])
+exec(textwrap.dedent(source), vars(grpo) | given | dict(cluster_config=config.cluster, data_config=config.data))
+teachers = create_teacher_configs_from_opd_config(opd._opd_cfg(config))
+print(json.dumps([groups, [each.tensor_model_parallel_size for each in teachers]]))
+"""
+    plan, folder = planned(nemo, tmp_path, "h100x1", own_recipe(tmp_path), *settings)
+    assert nemo.run(plan, "check", folder).returncode == 0
+    groups, splits = json.loads(in_nemo(nemo, plan, folder, code))
+    teachers = {"teacher_support_agent": [1], "teacher_sums_agent": [2]}
+    assert (groups, splits) == ({"grpo_train_cluster": [2], "grpo_inference_cluster": [1], **teachers}, [1, 2])
+    assert "--num-gpus=6" in process(plan, "ray-0").argv
+
+
+def test_gyms_own_servers_ask_a_users_chat_once_and_keep_its_tokens(tmp_path):
+    absent = [
+        "datasets",
+        "devtools",
+        "gprof2dot",
+        "mcp",
+        "mlflow",
+        "pandas",
+        "pydot",
+        "ray",
+        "uvloop",
+        "wandb",
+        "yappi",
+    ]
+    gym = checkout("OPD_TEST_NEMO_RL", tmp_path / "absent", absent, "3rdparty/Gym-workspace/Gym", python="GYM_PYTHON")
+    spec = spec_for("nemo-rl", "h100x4", own_recipe(tmp_path), "updates=1", "batch_prompts=8")
+    launch = launch_for(spec, frozen_run(spec, tmp_path / "run").path)
+    plan = NemoRL().plan(spec, launch)
+    assert run_process(plan, "data", launch.folder).returncode == 0
+    found = json.loads(in_nemo(gym, plan, launch.folder, Path(__file__).with_name("gym_servers.py").read_text()))
+    assert {task: each["tokens"] for task, each in found.items()} == {"support": [[3]], "sums": [[3]]}
+    (asked,) = found["support"]["asked"]
+    assert [{key: each[key] for key in ("role", "content")} for each in asked] in map(chat, range(200))
 
 
 def test_another_recipe_in_a_folder_with_an_odd_name(nemo, tmp_path):

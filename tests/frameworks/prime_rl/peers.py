@@ -28,11 +28,17 @@ TOKENIZER = Tokenizer.from_file(f"{TRAINER['model']['name']}/tokenizer.json")
 REQUESTS = itertools.count()
 
 
+def note(name, row):
+    with (ATTEMPT / f"{name}.jsonl").open("a") as file:
+        file.write(f"{json.dumps(row)}\n")
+
+
 def generate(model, request, headers):
     if "prompt_logprobs" in request["sampling_params"]:
-        value = -1.0 if "caesar" in model else -2.0
+        value = -1.0 if "caesar" in model or "support" in model else -2.0
         return {"prompt_logprobs": [None, *({token: {"logprob": value}} for token in request["token_ids"][1:])]}
     number = next(REQUESTS)
+    note("prompts", [request["model"], TOKENIZER.decode(request["token_ids"], skip_special_tokens=False)])
     (ATTEMPT / "sampling.json").write_text(json.dumps(request["sampling_params"]))
     (ATTEMPT / "timeout.txt").write_text(headers.get("X-Stainless-Read-Timeout", "none"))  # the client tells its own
     if number == 0:
@@ -52,6 +58,8 @@ def serve(port, model):
 
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if self.path == "/load_lora_adapter":
+                note("adapters", json.loads(body))
             is_generate = self.path == "/inference/v1/generate"
             self.reply(generate(model, json.loads(body), self.headers) if is_generate else {})
 
@@ -73,12 +81,16 @@ def train():
         batch, folder = msgspec.msgpack.decode(payload, type=TrainingBatch), output / run.decode()
         skip_plugin_install.set(True)  # the real trainer waits for ever unless it can read this
         OrchestratorConfig(**tomllib.loads((folder / "control" / "orch.toml").read_text()))
-        rows = [[batch.step, each.env_name, each.ref_logprobs[-1], len(each.token_ids)] for each in batch.examples]
-        with (ATTEMPT / "batches.jsonl").open("a") as file:
-            file.writelines(f"{json.dumps(row)}\n" for row in rows)
+        for each in batch.examples:
+            note("batches", [batch.step, each.env_name, each.ref_logprobs[-1], len(each.token_ids)])
+            parts = [
+                [token for token, bit in zip(each.token_ids, each.mask, strict=True) if bit == is_trained]
+                for is_trained in (False, True)
+            ]
+            note("trained", [each.env_name, *TOKENIZER.decode_batch(parts, skip_special_tokens=False)])
         with (output / "metrics.jsonl").open("a") as file:
             print(json.dumps({"step": batch.step, "time": time.time(), "time/step": 1.0}), file=file)
-        if batch.step < TRAINER["max_steps"] - 1:
+        if batch.step < TRAINER["max_steps"] - 1 or TRAINER["weight_broadcast"]["type"] == "filesystem":
             (folder / "broadcasts" / f"step_{batch.step}").mkdir(parents=True)
             (folder / "broadcasts" / f"step_{batch.step}" / "STABLE").touch()
 

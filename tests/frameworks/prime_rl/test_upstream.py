@@ -14,6 +14,8 @@ from opd.frameworks.common.prompts import training_prompts
 from opd.frameworks.prime_rl.adapter import PrimeRL
 from opd.shared.files import read_log
 from opd.shared.runtime.ports import claimed_ports
+from opd.shared.tasks.problems import messages
+from support.chats import STUDENTS, chat, frozen_run, own_recipe
 from support.checkouts import checkout
 from support.commands import background, wait_for
 from support.plans import launch_for, prepared_run, process, run_process, spec_for
@@ -27,6 +29,10 @@ PAIRS += [("h100x2", "opd-caesar"), ("b200x3", "opd-caesar"), ("b200x4", "mopd")
 SITE = "site.runtimes.prime-rl.settings"
 MARKERS = """<|im_start|> <|im_end|> <|endoftext|> <think> </think> <tool_call> </tool_call> <tool_response>
 </tool_response> <|vision_start|> <|vision_end|> <|image_pad|> <|video_pad|>"""
+TEMPLATE = """{% if messages[-1].role == 'system' %}{{ raise_exception('No user query found in messages.') }}{% endif %}
+{%- for each in messages %}<|im_start|>{{ each.role }}:{{ each.content }}<|im_end|>{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant:{% endif %}"""
+"""Like Qwen3.5's, it raises on a system message alone."""
 ORCHESTRATOR = """
 import json, sys, types, transformers
 from prime_rl.entrypoints.orchestrator import main
@@ -54,6 +60,24 @@ def test_the_parser_resolves_the_recipe(prime, tmp_path, layout, recipe):
     assert done.returncode == 0, done.stdout + done.stderr
     trainer = json.loads(stored.read_text())["resolved"]["trainer"]
     assert (trainer["optim"]["max_norm"], trainer["model"]["optimization_dtype"]) == (1, "float32")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("b200x1", "qwen3-8b"),
+        *(("h100x1", "qwen3-8b", f"student.model={student}") for student in STUDENTS),
+        ("h100x1", "qwen3-8b", "lora={rank: 24}", "layout.save_optimizer=false", "layout.executor=local"),
+        ("h100x3", "mopd", "layout.speculative_tokens=2", "layout.teachers={simple_geometry: {tensor_parallel: 1}}"),
+        ("h100x3", None),
+        ("b200x2", None),
+    ],
+    ids=str,
+)
+def test_the_parser_resolves_a_users_own_experiment(prime, tmp_path, arguments):
+    layout, recipe, *settings = arguments
+    done, _ = check(prime, tmp_path, layout, recipe or own_recipe(tmp_path), *settings)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_another_model_and_recipe(prime, tmp_path):
@@ -84,7 +108,7 @@ def write_tokenizer(folder):
     tokenizer.add_special_tokens(MARKERS.split())
     folder.mkdir()
     tokenizer.save(str(folder / "tokenizer.json"))
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>"}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "chat_template": TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
@@ -134,3 +158,53 @@ def test_the_real_orchestrator_distils_our_prompts_and_we_read_its_records(prime
     assert all(each.policy_version >= finished and 0 <= each.lag <= 3 for each in samples)
     early = {each.problem.problem_id for each in training_prompts(run, range(finished + 1, finished + 5))}
     assert {each.problem_id for each in samples if each.update == finished + 1} <= early
+
+
+def orchestrate_chats(prime, folder, *settings, finished=0):
+    spec = spec_for(
+        "prime-rl", "b200x2", own_recipe(folder), "updates=8", "batch_prompts=8", "layout.in_flight=6", *settings
+    )
+    run = frozen_run(spec, folder / "run")
+    write_tokenizer(folder / "base")
+    with claimed_ports() as ports:
+        launch = launch_for(spec, run.path, hosts=["127.0.0.1"] * 2, ports=ports, finished=finished)
+        launch.models["base"] = str(folder / "base")
+        orchestrate(prime, PrimeRL().plan(spec, launch), launch.folder)
+    return run, launch.folder
+
+
+def test_the_real_orchestrator_trains_on_the_last_reply_alone_of_weighted_chats(prime, tmp_path):
+    run, attempt = orchestrate_chats(prime, tmp_path)
+    assert {(task, score) for _, task, score, _ in read_log(attempt / "batches.jsonl")} == {
+        ("support", -1),
+        ("sums", -2),
+    }
+
+    def rendered(turns):
+        return (
+            "".join(f"<|im_start|>{each['role']}:{each['content']}<|im_end|>" for each in turns)
+            + "<|im_start|>assistant:"
+        )
+
+    prompts = {
+        "support": {rendered(chat(number)) for number in range(200)},
+        "sums": {rendered(messages(each, None)) for each in run.data.read("sums", "train")},
+    }
+    trained = list(read_log(attempt / "trained.jsonl"))
+    assert all(prompt in prompts[task] for task, prompt, _ in trained)
+    assert {reply for *_, reply in trained} == {"still thinking", "hm</think><answer>A</answer><|im_end|>"}
+    samples, find = list(PrimeRL().samples(attempt)), run.data.finder(["support", "sums"])
+    assert Counter(find(each.problem_id).task for each in samples) == Counter(task for task, *_ in trained)
+    assert len(samples) == 64
+    assert 40 < sum(each.task == "support" for each in samples) < 58  # 48 on average, from its own seed
+
+
+def test_the_real_orchestrator_resumes_with_the_saved_lora_and_loads_each_new_one(prime, tmp_path):
+    saved = tmp_path / "run" / "prime-rl" / "weights" / "step_4" / "lora_adapters"
+    saved.mkdir(parents=True)
+    (saved / "adapter_config.json").write_text("{}")
+    _, attempt = orchestrate_chats(prime, tmp_path, "lora={rank: 8}", finished=4)
+    loaded = [Path(each["lora_path"]) for each in read_log(attempt / "adapters.jsonl")]
+    assert (loaded[0].name, (loaded[0] / "adapter_config.json").exists()) == ("step_4", True)
+    assert {each.name for each in loaded} > {"step_4"}
+    assert {model for model, _ in read_log(attempt / "prompts.jsonl")} == {"student"}

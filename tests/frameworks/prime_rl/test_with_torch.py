@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from opd.frameworks.prime_rl.adapter import PrimeRL
+from opd.shared import weights
 from opd.shared.runtime.attempts import write_plan
 from support.checkouts import checkout
 from support.commands import ROOT
@@ -80,3 +81,39 @@ def test_vllms_parser_judges_the_engines_without_a_gpu(tmp_path, extra, words):
     done = prime.run(plan, "check-engines", folder)
     assert (done.returncode == 0) == (words is None), done.stderr
     assert (words or "accepts") in done.stdout + done.stderr
+
+
+def test_a_lora_that_its_trainer_saves_is_exported_as_the_model_that_it_trained(prime, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    spec = spec_for("prime-rl", "h100x1", "qwen3-8b", "lora={rank: 8, alpha: 16}")
+    launch, adapter = launch_for(spec, tmp_path), PrimeRL()
+    plan = adapter.plan(spec, launch)
+    write_plan(launch.folder, plan)
+    prime.paths.append(ROOT / "tests")
+    argv = [prime.python, HERE / "lora.py", launch.folder / "configs" / "trainer.json", tmp_path]
+    env = os.environ | prime.env(process(plan, "trainer"))
+    done = subprocess.run(argv, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    done = prime.run(adapter.export(spec, launch, 10, tmp_path / "merged"), "export", launch.folder)
+    assert done.returncode == 0, done.stderr
+    weights.conform(tmp_path / "merged", tmp_path / "base", tmp_path / "export")
+
+    def error(folder):
+        logits = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)(torch.arange(8)[None]).logits
+        return (logits - torch.tensor(json.loads((tmp_path / "logits.json").read_text()))).abs().max().item()
+
+    assert error(tmp_path / "export") < 1e-5
+    assert error(tmp_path / "prime-rl" / "weights" / "step_10") > 0.05  # its own weights lack the LoRA
+    assert (tmp_path / "export" / weights.ADAPTER / "adapter_config.json").is_file()
+
+
+@pytest.mark.parametrize(
+    "arguments", [("h100x1", "qwen3-8b", "lora={rank: 24}"), ("h100x3", "mopd", "layout.speculative_tokens=2")], ids=str
+)
+def test_vllms_parser_takes_a_lora_and_drafting(tmp_path, arguments):
+    spec = spec_for("prime-rl", *arguments)
+    launch = launch_for(spec, tmp_path)
+    done = with_torch(tmp_path).run(PrimeRL().plan(spec, launch), "check-engines", launch.folder)
+    assert done.returncode == 0, done.stderr
