@@ -21,3 +21,7 @@ class Workings:
     """Whether Adam's state waits on the CPU between steps, even without `cpu_optimizer`."""
     poll_s: float = 0.0
     """How often a waiting trainer looks for its batch. 0 when it is told at once."""
+    fraction_in_turns: float = 1.0
+    """The most that the policy's `memory_fraction` is let be under `colocate`."""
+    teachers_are_workers: bool = False
+    """Whether teachers run in the trainer's own code, with experts shared out, and so reserve no memory fraction."""

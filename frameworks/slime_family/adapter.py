@@ -17,6 +17,7 @@ from opd.frameworks.common.staging import in_runtime, version_process
 from opd.frameworks.slime_family import layout_flags, logs, settings, site_settings
 from opd.frameworks.slime_family.checkpoints import Checkpoints
 from opd.frameworks.slime_family.hooks.flags import command_line
+from opd.frameworks.slime_family.layout_flags import FRACTION_IN_TURNS
 from opd.frameworks.slime_family.model import (
     Flags,
     context_env,
@@ -78,7 +79,7 @@ class SlimeFamily(Adapter):
     follows = frozenset(
         {"tasks.weight", "layout.teachers", "layout.colocate", "layout.speculative_tokens", "layout.save_optimizer"}
     )
-    workings = Workings(rule="buffered", trainer="megatron", engine="sglang")
+    workings = Workings(rule="buffered", trainer="megatron", engine="sglang", fraction_in_turns=FRACTION_IN_TURNS)
     own_flags: ClassVar[Flags] = {}
     own_needs: ClassVar[tuple[str, ...]] = ()
     megatron_pin: ClassVar[str] = ""

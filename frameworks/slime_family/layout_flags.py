@@ -9,7 +9,7 @@ from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.spec.layout import Layout, Slot
 from opd.shared.spec.recipe import Recipe
 
-_FRACTION_IN_TURNS = 0.7
+FRACTION_IN_TURNS = 0.7
 """As in upstream's colocated examples. The rest holds what a sleeping trainer leaves behind, and the weight sync."""
 
 
@@ -115,12 +115,12 @@ def map_policy(ledger: Ledger, model: Flags) -> None:
     )
     ledger.set("layout.policy.tensor_parallel", "--rollout-num-gpus-per-engine", layout.policy.tensor_parallel)
     fraction = layout.policy.memory_fraction
-    if layout.colocate and fraction > _FRACTION_IN_TURNS:
+    if layout.colocate and fraction > FRACTION_IN_TURNS:
         reason = (
-            f"It is {_FRACTION_IN_TURNS} and not {fraction}, since the trainer keeps a part of each GPU between turns."
+            f"It is {FRACTION_IN_TURNS} and not {fraction}, since the trainer keeps a part of each GPU between turns."
         )
         ledger.deviate("layout.policy.memory_fraction", reason)
-        fraction = _FRACTION_IN_TURNS
+        fraction = FRACTION_IN_TURNS
     ledger.set("layout.policy.memory_fraction", "--sglang-mem-fraction-static", fraction)
     # SGLang would size its cache and its graphs for far more requests than the buffer sends.
     ledger.set(FRAMEWORK, "--sglang-max-running-requests", max(256, layout.in_flight))

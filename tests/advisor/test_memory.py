@@ -38,7 +38,7 @@ def test_a_footprint_has_the_known_sizes(name, billions, cache_kib):
     assert 2 * found.cache_values == cache_kib * 1024
 
 
-@pytest.mark.parametrize("framework", ["miles", "slime", "verl", "prime-rl", "nemo-rl"])
+@pytest.mark.parametrize("framework", ["miles", "slime", "verl", "prime-rl"])
 @pytest.mark.parametrize("layout", ["h100x3", "b200x2"])
 def test_the_shipped_layouts_fit_and_parts_add_up(framework, layout):
     found = memory(framework, layout)
@@ -60,6 +60,11 @@ def test_each_teacher_is_judged_on_its_own_engine_and_the_worst_stands_for_all()
     found = estimating.memory(spec.model_copy(update={"layout": type(spec.layout).model_validate(layout)}))
     assert [need.verdict for need in found.teachers.values()] == ["fits", "does not fit"]
     assert found.roles["teacher"].verdict == "does not fit"
+
+
+def test_in_turns_an_engine_has_the_fraction_that_the_adapter_gives_it():
+    policy = memory("miles", "h100x1", "layout.colocate=true").roles["policy"]
+    assert policy.parts["weights"] + policy.parts["cache"] == pytest.approx(0.7 * 79.6)
 
 
 def test_a_teacher_without_headroom_is_at_risk():

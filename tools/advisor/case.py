@@ -145,6 +145,9 @@ def case_of(spec: Spec, workings: Workings, calibration: Calibration) -> Case:
     engines = Counter((slot.role, slot.task) for slot in layout.slots(recipe))
     is_cpu = layout.device == "cpu" or layout.gpu is None
 
+    most = workings.fraction_in_turns if layout.colocate else 1.0
+    policy = layout.policy.model_copy(update={"memory_fraction": min(most, layout.policy.memory_fraction)})
+
     def served(name: str, engine: Engine, count: int) -> Served:
         source, revision = recipe.models[name]
         model = model_of(source, revision, calibration)
@@ -159,7 +162,7 @@ def case_of(spec: Spec, workings: Workings, calibration: Calibration) -> Case:
         device=device_of(layout.gpu, spec.gpu) if layout.gpu and spec.gpu and not is_cpu else CPU,
         usd_per_hour=spec.usd_per_hour,
         trainer=_sharding(spec, workings),
-        policy=served("base", layout.policy, engines["policy", None]),
+        policy=served("base", policy, engines["policy", None]),
         teachers={
             task: served(f"teacher-{task}", layout.teacher_engine(task), engines["teacher", task])
             for task, teacher in recipe.teachers.items()

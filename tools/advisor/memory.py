@@ -125,6 +125,15 @@ def _builtin(case: Case, model: Footprint, samples: int) -> Need:
     return judged(parts, weights, case.device.gib, basis, "Use a smaller model, or a framework that shards it.")
 
 
+def _worker(case: Case, served: Served, model: Footprint) -> Need:
+    gpus, split = served.engines * served.tensor_parallel, served.tensor_parallel
+    held = model.expert_parameters / gpus + (model.parameters - model.expert_parameters) / split
+    logits = 6 * model.vocabulary * case.recipe.sampling.context_tokens / split
+    parts = {"weights": 2 * held / GIB, "log-probabilities": logits / GIB, "runtime": assumed.TRAINER_GIB}
+    basis = Basis(standing="assumed", notes=("counted from the model's shape",))
+    return judged(parts, 2 * model.parameters / gpus / GIB, case.device.gib, basis, "Give the teacher more GPUs.")
+
+
 def _engine(case: Case, served: Served, key: str, calibration: Calibration) -> Need:
     model, has, split = served.model, case.device.gib, served.tensor_parallel
     if model is None:
@@ -133,6 +142,8 @@ def _engine(case: Case, served: Served, key: str, calibration: Calibration) -> N
         return Need(reason=f"{served.source} is quantized to a size that its config.json does not give.")
     if has is None or case.workings.engine == "builtin":
         return _builtin(case, model, case.batch if served is case.policy else 1)
+    if case.workings.teachers_are_workers and served is not case.policy:
+        return _worker(case, served, model)
     weights, reserved = model.weight_bytes * model.parameters / split / GIB, served.fraction * has
     sample = cache_bytes(model, case.recipe.sampling.context_tokens, split) / GIB
     parts = {
