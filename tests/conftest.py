@@ -11,6 +11,7 @@ from hypothesis import settings
 from opd.tools import cli
 from support.cluster import started_cluster
 from support.commands import Result, opd
+from support.gpus import pretend_gpus
 from support.hub import filled_cache, use_hub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -41,6 +42,9 @@ def _own_environment(shared_tmp, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(usual / "huggingface"))
         patch.setenv("XDG_CACHE_HOME", os.environ.get("OPD_TEST_CACHE") or str(shared_tmp / "cache"))
+        patch.setenv("XDG_DATA_HOME", str(shared_tmp / "data-home"))
+        if shutil.which("nvidia-smi"):  # `local` would share out the developer's GPUs
+            pretend_gpus(patch, tmp_path_factory.mktemp("no-gpus"), [])
         patch.setenv("OPD_SITE", "local")
         patch.setenv("OMP_NUM_THREADS", "1")
         use_hub(patch, filled_cache(tmp_path_factory.mktemp("hub")), is_offline=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opd.shared.errors import BadInput
+from opd.shared.errors import BadInput, choose
 from opd.shared.files import user_path
 from opd.shared.plan import Plan
 from opd.shared.spec.spec import Spec
@@ -39,13 +39,18 @@ def _specs(
     *,
     smoke: bool,
     needs_site: bool,
+    executor: str | None = None,
+    out: str | Path | None = None,
 ) -> list[Spec]:
     if isinstance(settings, str):
         raise BadInput(f"settings is a list: write [{settings!r}].")
     if budget is not None:
         settings = [*settings, f"site.max_usd={str(budget).removeprefix('$')}"]
+    if executor is not None:
+        settings = [*settings, f"layout.executor={choose('executor', executor, ('local', 'slurm'))}"]
     recipe, site = (None if each is None else str(each) for each in (recipe, site))
-    return resolve.resolve_all(frameworks, str(layout), recipe, site, settings, needs_site, smoke)
+    folder = None if out is None else Path(out)
+    return resolve.resolve_all(frameworks, str(layout), recipe, site, settings, needs_site, smoke, out=folder)
 
 
 def plan(
@@ -58,12 +63,24 @@ def plan(
     out: str | Path | None = None,
     smoke: bool = False,
     budget: float | str | None = None,
+    executor: str | None = None,
     verbose: bool = False,
 ) -> Planned:
     """What `opd plan` writes, with its options. `frameworks` is one name, several with commas, or `all`."""
     folder = None if out is None else user_path(Path(out))
     with contextlib.nullcontext() if verbose else silenced():
-        specs = _specs(frameworks, layout, recipe, site, settings, budget, smoke=smoke, needs_site=False)
+        specs = _specs(
+            frameworks,
+            layout,
+            recipe,
+            site,
+            settings,
+            budget,
+            smoke=smoke,
+            needs_site=False,
+            executor=executor,
+            out=out,
+        )
         if len(specs) > 1:
             return Planned(*show_parity(specs, folder), folder)
         ((spec, own),) = resolve.members_of(specs, 1, folder)
@@ -83,13 +100,16 @@ def run(
     budget: float | str | None = None,
     detach: bool = False,
     allow_recipe_change: bool = False,
+    executor: str | None = None,
     verbose: bool = False,
 ) -> list[Path]:
     """What `opd run` does, with its options. Returns the folder of each run. Called again, it resumes."""
     if not 1 <= seeds <= MOST_SEEDS:
         raise BadInput(f"seeds is how many seeds to run, from 1 to {MOST_SEEDS}.")
     with contextlib.nullcontext() if verbose else silenced():
-        specs = _specs(frameworks, layout, recipe, site, settings, budget, smoke=smoke, needs_site=True)
+        specs = _specs(
+            frameworks, layout, recipe, site, settings, budget, smoke=smoke, needs_site=True, executor=executor, out=out
+        )
         members = resolve.members_of(specs, seeds, None if out is None else Path(out))
         run_members(members, allow_recipe_change, detach)
     return [each.path for _, each in members]

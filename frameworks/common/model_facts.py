@@ -24,9 +24,13 @@ def _config(ledger: Ledger, launch: Launch, name: str) -> Config | None:
 
 def experts_of(ledger: Ledger, launch: Launch, name: str = "base") -> int | None:
     """In a layer: 0 for a dense model, and None when that is not known."""
-    config = _config(ledger, launch, name)
-    if config is None:
+    return experts_in(_config(ledger, launch, name))
+
+
+def experts_in(whole: Config | None) -> int | None:
+    if whole is None:
         return None
+    config = {**whole, **language_model(whole)}
     counts = [count for key in _EXPERT_COUNTS if isinstance(count := config.get(key), int)]
     if counts:
         return counts[0]

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.files import append_log, log_tail, remove_partials
@@ -95,8 +96,11 @@ def _pulse(attempt: Attempt) -> None:
             append_log(attempt.path / PULSE, [{"t": time.time()}])
 
 
-def supervise(make_watch: Callable[[Supervisor], Watch] = lambda supervisor: lambda: None) -> None:
-    """The inner half, with the arguments that `guarded` gives it."""
+def supervise(
+    make_watch: Callable[[Supervisor], Watch] = lambda supervisor: lambda: None,
+    after: Callable[[Any], None] = lambda watch: None,
+) -> None:
+    """The inner half, with the arguments that `guarded` gives it. `after` gets the watch once all has ended."""
     attempt, node, parent = Attempt(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -104,7 +108,8 @@ def supervise(make_watch: Callable[[Supervisor], Watch] = lambda supervisor: lam
     supervisor = Supervisor(attempt, node)
     if node == 0:
         threading.Thread(target=_pulse, args=(attempt,), daemon=True).start()
-    supervisor.run(should_stop=lambda: bool(signals) or os.getppid() != parent, watch=make_watch(supervisor))
+    watch = make_watch(supervisor)
+    supervisor.run(should_stop=lambda: bool(signals) or os.getppid() != parent, watch=watch, after=lambda: after(watch))
     if len(attempt.allocation.nodes) == 1:  # with several, another may still be writing the outcome
         remove_partials(attempt.owner)
 

@@ -6,11 +6,13 @@ import signal
 import subprocess
 from pathlib import Path
 
-from opd.shared.files import digest, write_bytes
+from opd.shared.files import write_bytes
 from opd.shared.plan import Process
 from opd.shared.runtime import processes
 from opd.shared.runtime.allocation import Allocation
-from opd.shared.runtime.containers import Container, Place, container_for, container_of, kernel_root
+from opd.shared.runtime.containers import Container, Place, container_for, container_of
+from opd.shared.runtime.devices import IN_BUS_ORDER, visible_devices
+from opd.shared.runtime.kernels import kernel_folder
 from opd.shared.runtime.scripts import render
 from opd.shared.spec.site import Site
 
@@ -40,8 +42,7 @@ class Spawner:
 
     def _variables(self, process: Process, visible_gpus: list[str]) -> dict[str, str]:
         site, runtime = self.site, self.site.runtime(process.runtime)
-        installation = digest([process.runtime, runtime.image, str(runtime.environment)])[:8]
-        kernels = kernel_root(site) / installation / process.role
+        kernels = kernel_folder(site, process)
         env = {
             "PYTHONUNBUFFERED": "1",
             **{name: str(kernels / folder) for name, folder in _KERNEL_CACHES.items()},
@@ -110,9 +111,12 @@ class Spawner:
 
     def start(self, process: Process, log: Path, marker: str) -> subprocess.Popen[bytes]:
         visible, container = os.environ.get("CUDA_VISIBLE_DEVICES"), self._container(process)
-        argv = self.command(process, visible.split(",") if visible else [])
+        inherited = dict(os.environ)
+        if visible and "GPU-" in visible and IN_BUS_ORDER.items() <= self.site.env.items():  # frameworks want numbers
+            visible = inherited["CUDA_VISIBLE_DEVICES"] = ",".join(str(each.number) for each in visible_devices())
+        argv = self.command(process, [each.strip() for each in visible.split(",")] if visible else [])
         container.prepare(process, self.place)
-        env = {**os.environ, processes.MARKER: marker, **dict.fromkeys(process.secret_env, self._secret)}
+        env = {**inherited, processes.MARKER: marker, **dict.fromkeys(process.secret_env, self._secret)}
         env["SPT_NOENV"] = "1"  # or a worker that renames itself would overwrite the marker
         for name in ("no_proxy", "NO_PROXY"):  # the nodes talk to each other directly, whatever proxy the site has
             env[name] = ",".join(filter(None, [env.get(name), "localhost", "127.0.0.1", *self.allocation.hosts]))

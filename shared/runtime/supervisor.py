@@ -67,8 +67,16 @@ class Supervisor:
     def all_started(self) -> bool:
         return all(self.reached.issuperset(process.after) for process in self.plan.processes)
 
-    def run(self, should_stop: Callable[[], bool], watch: Callable[[], Outcome | None] = lambda: None) -> None:
-        """Call from the main thread of a process that has no other children. `watch` is asked before every tick."""
+    def run(
+        self,
+        should_stop: Callable[[], bool],
+        watch: Callable[[], Outcome | None] = lambda: None,
+        after: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Call from the main thread of a process that has no other children. `watch` is asked before every tick.
+
+        `after` runs once the node's processes have ended, within the attempt's paid time.
+        """
         processes.adopt_orphans()
         verdict: Outcome | None = Outcome(status="failed", process="supervisor", reason="The supervisor failed.")
         try:
@@ -80,7 +88,10 @@ class Supervisor:
         finally:
             ending.announce(self.attempt, self.node, verdict)
             self._tear_down()
-            ending.conclude(self.attempt, self.node)
+            try:
+                after()
+            finally:
+                ending.conclude(self.attempt, self.node)
 
     def _supervise(self, should_stop: Callable[[], bool], watch: Callable[[], Outcome | None]) -> Outcome | None:
         while True:

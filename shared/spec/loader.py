@@ -1,7 +1,7 @@
 """Finds config files by name or path, follows `extends`, applies `--set`, and words what is wrong."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,8 +60,10 @@ def _merged(base: Any, over: Any, key: str = "", inheriting: bool = True) -> Any
     }
 
 
-def _layers(kind: str, path: Path, children: tuple[Path, ...] = ()) -> list[dict[str, object]]:
-    """What the file and those that it extends say, the furthest parent first."""
+def _layers(kind: str, path: Path, children: tuple[Path, ...] = (), only_own: bool = False) -> list[dict[str, object]]:
+    """What the file and those that it extends say, the furthest parent first. `only_own` is without built-ins."""
+    if only_own and path.resolve().parent == (CONFIG / f"{kind}s").resolve():
+        return []
     if path.resolve() in children:
         circle = " -> ".join(each.name for each in (*children, path))
         raise BadInput(f"{path}: extends itself: {circle}. Name another {kind} in `extends`, or remove that line.")
@@ -73,7 +75,7 @@ def _layers(kind: str, path: Path, children: tuple[Path, ...] = ()) -> list[dict
         return [own]
     if not isinstance(parent, str):
         raise BadInput(f"{path}: extends takes one name or path.")
-    return [*_layers(kind, _find(kind, parent, path), (*children, path.resolve())), own]
+    return [*_layers(kind, _find(kind, parent, path), (*children, path.resolve()), only_own), own]
 
 
 def _stacked(layers: Iterable[dict[str, object]]) -> dict[str, object]:
@@ -188,6 +190,18 @@ def load_layout(name: str, settings: Sequence[str] = (), framework: str = "") ->
     return validated(Layout, _merged(files, _layer_for(framework, _overrides("layout", settings), path)), path)
 
 
+def _dotted(tree: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    for key, value in tree.items():
+        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
+
+
+def given_layout_keys(name: str, settings: Sequence[str] = (), framework: str = "") -> set[str]:
+    """The dotted keys that the user wrote, in a file of theirs or with `--set`."""
+    path = _find("layout", name)
+    layers = [*_layers("layout", path, only_own=True), _overrides("layout", settings)]
+    return {key for layer in layers for key in _dotted(_layer_for(framework, layer, path))}
+
+
 def builtin_layouts(framework: str = "") -> list[Layout]:
     return [load_layout(name, framework=framework) for name in builtin_names("layout")]
 
@@ -215,6 +229,8 @@ def load_spec(
     the_layout = load_layout(layout, settings, framework)
     the_site = load_site(site or default_site() or the_layout.default_site, settings)
     the_recipe = load_recipe(recipe or the_layout.default_recipe, settings)
+    if the_layout.executor == "slurm" or the_layout.is_local:  # it says nothing new, and must not upset a resume
+        the_layout = the_layout.model_copy(update={"executor": None})
     if the_layout.gpu is not None:
         try:
             the_layout = the_layout.model_copy(update={"gpu": choose("GPU", the_layout.gpu, the_site.gpus)})

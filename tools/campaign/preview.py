@@ -5,16 +5,22 @@ from opd.shared.adapter import Adapter, Launch
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.allocation import HOST
+from opd.shared.runtime.ports import MOST_PORTS
 from opd.shared.spec.spec import Spec
 
 CLUSTER_PORTS = 2_000
 
 
+def port_count(spec: Spec) -> int:
+    if spec.layout.place.owns_nodes:
+        return CLUSTER_PORTS
+    return MOST_PORTS if spec.layout.nodes else adapter_for(spec.framework).local_ports
+
+
 def stand_in_launch(spec: Spec, run: RunFolder) -> Launch:
-    hosts = [f"node-{number}" for number in range(len(spec.layout.nodes))] or [HOST]
+    hosts = [f"node-{number}" for number in range(len(spec.layout.nodes))] if spec.layout.place.has_slurm else [HOST]
     models = {name: source for name, (source, _) in spec.recipe.models.items()}
-    count = CLUSTER_PORTS if spec.layout.place.owns_nodes else adapter_for(spec.framework).local_ports
-    ports = range(spec.site.first_port, spec.site.first_port + count)
+    ports = range(spec.site.first_port, spec.site.first_port + port_count(spec))
     return Launch(run, run.path / "plan", models, hosts, ports, cores=16)
 
 

@@ -1,7 +1,7 @@
 """From names and settings to the specs that will run, and their run folders."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opd.frameworks.registry import CLUSTER_FRAMEWORKS, adapter_for, canonical_name
@@ -9,17 +9,28 @@ from opd.shared.adapter import Adapter
 from opd.shared.errors import BadInput
 from opd.shared.files import is_partial, user_path
 from opd.shared.run_folder import RunFolder
+from opd.shared.run_models import Models
 from opd.shared.runtime.lock import LOCK_FILE
-from opd.shared.spec.loader import CONFIG, builtin_layouts, default_site, layout_frameworks, load_layout, load_spec
+from opd.shared.spec.loader import (
+    CONFIG,
+    builtin_layouts,
+    default_site,
+    given_layout_keys,
+    layout_frameworks,
+    load_layout,
+    load_spec,
+)
 from opd.shared.spec.lora import check_one_rank
 from opd.shared.spec.options import OPTIONS, asked
 from opd.shared.spec.spec import Spec, differences
 from opd.shared.tasks.problems import system_prompt
 from opd.shared.tasks.store import sources
-from opd.tools.campaign import run_sets
+from opd.tools.campaign import record, run_sets, workstation
 from opd.tools.campaign.chain import jobs_folder
 from opd.tools.campaign.executors import executor_for
-from opd.tools.campaign.smoke import kept_if_begun
+from opd.tools.campaign.fitting import Fitting, Tell, fetch_configs, is_split_alike
+from opd.tools.campaign.preview import preview
+from opd.tools.campaign.smoke import kept_if_begun, with_resume
 from opd.tools.campaign.stored_spec import changes
 from opd.tools.report.terminal import say
 
@@ -47,6 +58,31 @@ def with_options(spec: Spec, adapter: Adapter) -> Spec:
     return spec
 
 
+def _placed(spec: Spec, given: set[str], begun: RunFolder | None, tell: Tell) -> Spec:
+    """With its layout fitted to the models and, where it runs here, to this machine."""
+    adapter, stored = adapter_for(spec.framework), begun.read_spec().layout if begun else None
+    is_shared_out = workstation.needs_sharing_out(spec, stored)
+    if not (begun or spec.layout.hosted):
+        fetch_configs(spec.recipe, tell if spec.layout.nodes or is_shared_out else lambda text: None)
+    if not (spec.layout.nodes or is_shared_out):
+        return spec
+    if is_shared_out:
+        spec = workstation.with_gpu_defaults(spec, given)
+    fitting = Fitting(spec.layout, given, tell)
+    fitting.to_context(spec.recipe)
+    if not adapter.runs_on_cpu and not (stored and is_split_alike(stored, spec.layout)):
+        fitting.to_models(spec.recipe, Models(begun).ready(spec.recipe) if begun else {})
+    spec = spec.model_copy(update={"layout": fitting.layout})
+    if spec.layout.place.has_slurm:
+        return spec
+
+    def plan(way: Spec) -> None:
+        preview(adapter.with_defaults(with_options(way, adapter)), RunFolder(user_path(default_folder("plan"))))
+
+    spec = spec if is_shared_out else with_options(spec, adapter)  # teachers that take turns change what it uses
+    return workstation.on_this_machine(spec, given, stored, plan, tell)
+
+
 def resolve(
     framework: str,
     layout: str,
@@ -55,8 +91,11 @@ def resolve(
     settings: Sequence[str],
     needs_site: bool,
     check_data: bool = True,
+    *,
+    begun: Callable[[Spec], RunFolder | None] = lambda spec: None,
+    tell: Tell = say,
 ) -> Spec:
-    """The spec, checked as far as it can be without a model or a cluster."""
+    """The spec, checked as far as it can be without weights or a cluster. `begun` finds the run that it resumes."""
     recipe = recipe or _local_recipe([framework], layout, settings)
     spec = load_spec(canonical_name(framework), layout, recipe, site, settings)
     if needs_site and executor_for(spec.layout).needs_site and not (site or default_site()):
@@ -74,6 +113,8 @@ def resolve(
             f"train all the weights, at the LoRA's rate of {spec.recipe.optimizer.lr:g}.\n"
             "Use tinker or fireworks, or a recipe such as mopd. If you mean that, add --set hosted=null."
         )
+    with_options(spec, adapter)  # its refusals come first
+    spec = _placed(spec, given_layout_keys(layout, settings, spec.framework), begun(spec), tell)
     spec = adapter.with_defaults(with_options(spec, adapter))
     for name in layout_frameworks(layout, settings):
         try:
@@ -96,6 +137,17 @@ def as_smoke(spec: Spec) -> Spec:
     return executor_for(spec.layout).for_smoke(spec)
 
 
+def _begun(spec: Spec, frameworks: list[str], out: Path | None) -> RunFolder | None:
+    """The run that this would resume: one on its own, or the first of its framework in a set."""
+    rest = (spec.layout.name, spec.recipe.name)
+    alone = [out or default_folder(spec.framework, *rest)] if len(frameworks) == 1 else []
+    member = (out or default_folder("set", "+".join(frameworks), *rest)) / f"{spec.framework}-seed{spec.recipe.seed}"
+    for run in (RunFolder(user_path(path)) for path in (*alone, member)):
+        if run.spec_path.exists() and (record.has_begun(run) or jobs_folder(run).exists()):
+            return run
+    return None
+
+
 def resolve_all(
     frameworks: str,
     layout: str,
@@ -105,13 +157,24 @@ def resolve_all(
     needs_site: bool,
     smoke: bool,
     check_data: bool = True,
+    *,
+    out: Path | None = None,
 ) -> list[Spec]:
-    """`frameworks` is one name, several with commas, or `all`."""
+    """`frameworks` is one name, several with commas, or `all`. A run in `out` keeps what it began on."""
     given = CLUSTER_FRAMEWORKS if frameworks.lower() == "all" else frameworks.replace(",", " ").split() or [frameworks]
     recipe = recipe or _local_recipe(given, layout, settings)
+    names, notes = list(dict.fromkeys(map(canonical_name, given))), set[str]()
+
+    def tell(note: str) -> None:
+        if note not in notes:
+            notes.add(note)
+            say(note)
+
+    def begun(spec: Spec) -> RunFolder | None:
+        return _begun(spec.model_copy(update={"recipe": with_resume(spec.recipe)}) if smoke else spec, names, out)
+
     specs = [
-        resolve(name, layout, recipe, site, settings, needs_site, check_data)
-        for name in dict.fromkeys(map(canonical_name, given))
+        resolve(name, layout, recipe, site, settings, needs_site, check_data, begun=begun, tell=tell) for name in names
     ]
     for warning in specs[0].site.warnings():
         say(f"Warning: {warning}")

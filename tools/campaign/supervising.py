@@ -1,11 +1,13 @@
 """The supervisor's entry point for training. It hands the runtime the adapter's reader."""
 
+import contextlib
 import time
 import traceback
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.cost import spent_usd
+from opd.shared.errors import BadInput
 from opd.shared.files import log_tail, write_json
 from opd.shared.findings import Finding
 from opd.shared.plan import Deviation, Placement
@@ -14,10 +16,13 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
 from opd.shared.runtime import host_memory
 from opd.shared.runtime.attempts import Outcome
+from opd.shared.runtime.devices import visible_devices
 from opd.shared.runtime.guard import supervise
+from opd.shared.runtime.kernels import KeptKernels
 from opd.shared.runtime.node_checks import check_node
 from opd.shared.runtime.supervisor import Supervisor
 from opd.shared.runtime.watchdog import Watchdog
+from opd.shared.spec.layout import SHARED
 from opd.tools.campaign import smoke
 from opd.tools.campaign.checks.first_updates import UpdateChecks
 from opd.tools.campaign.checks.versions import version_difference
@@ -42,6 +47,8 @@ class TrainingWatch:
         self.versions = {each.name: each.pinned_version for each in supervisor.plan.processes if each.pinned_version}
         self.next_read: float | None = None
         self.pauses = smoke.is_stopped_by_us(spec, self.adapter, self.attempt)
+        self.slot_of: dict[int, int] = {}
+        self.kernels = KeptKernels(spec.site, spec.layout.gpu, supervisor.own) if spec.layout.keep_kernels else None
 
     def __call__(self) -> Outcome | None:
         if self.next_read is None:
@@ -77,7 +84,11 @@ class TrainingWatch:
 
     def _begin(self) -> Outcome | None:
         supervisor, layout = self.supervisor, self.spec.layout
+        if layout.executor == "local" and layout.device != "cpu":
+            self.slot_of = {device.number: slot for slot, device in enumerate(visible_devices())}
         supervisor.capture.watch_node(supervisor.node, self._gpu_roles)
+        if self.kernels:
+            self.kernels.fetch()
         if not layout.place.owns_nodes:
             return None
         gpus = (layout.gpus_per_node, str(layout.gpu))
@@ -85,18 +96,29 @@ class TrainingWatch:
         node = supervisor.node
         return check_node(self.attempt, supervisor.board, supervisor.plan, node, gpus, cpu_will_do, self._memory())
 
+    def end(self) -> None:
+        """Kernels are kept only from a launch that has shown them to work."""
+        with contextlib.suppress(BadInput, OSError):  # a damaged log shows nothing
+            if self.kernels and self.adapter.updates(self.attempt.path):
+                self.kernels.keep()
+
     def _memory(self) -> Finding | None:
         spec, node = self.spec, self.supervisor.node
         if (student := Models(self.run).ready(spec.recipe).get("base")) is None:
             return None
-        name, gpus = self.supervisor.allocation.nodes[node].name, spec.layout.nodes[node].trainer_gpus
+        slots = spec.layout.slots(spec.recipe)
+        gpus = sum(len(slot.gpus) for slot in slots if (slot.role, slot.node) == ("trainer", node))
+        name = self.supervisor.allocation.nodes[node].name
         return host_memory.save_finding(spec, Path(student), gpus, host_memory.usable_bytes(), f"Node {name}")
 
     def _gpu_roles(self) -> dict[int, str]:
-        me = self.supervisor.allocation.nodes[self.supervisor.node]
+        """A framework reports the machine's own numbers, which are the slots' only where it is all ours."""
+        me, layout = self.supervisor.allocation.nodes[self.supervisor.node], self.spec.layout
         found = [each for each in self.placements if each.host in (me.address, me.name)]
         planned = {gpu: process.role for process in self.supervisor.own for gpu in process.gpus or ()}
-        return planned | {gpu: each.role for each in found for gpu in each.gpus}
+        roles = planned | {self.slot_of.get(gpu, gpu): each.role for each in found for gpu in each.gpus}
+        pooled = ("trainer", "policy", *(["teacher"] if layout.colocate_teachers else [])) if layout.colocate else ()
+        return {gpu: SHARED if role in pooled else role for gpu, role in roles.items()}
 
     def _read_updates(self) -> None:
         self.updates = self.adapter.updates(self.attempt.path)
@@ -129,4 +151,4 @@ class TrainingWatch:
 
 
 if __name__ == "__main__":
-    supervise(TrainingWatch)
+    supervise(TrainingWatch, TrainingWatch.end)

@@ -22,6 +22,9 @@ Smoke = Annotated[bool, typer.Option("--smoke", help="Two short updates through 
 Budget = Annotated[
     str | None, typer.Option(metavar="USD", help="The most that a run may cost: --set site.max_usd=USD.")
 ]
+Executor = Annotated[
+    str | None, typer.Option(metavar="local", help="Run a layout of one node on this machine's GPUs, without Slurm.")
+]
 
 
 def run(
@@ -38,6 +41,7 @@ def run(
     allow_recipe_change: Annotated[
         bool, typer.Option("--allow-recipe-change", help="Resume although the recipe has changed, and record that.")
     ] = False,
+    executor: Executor = None,
 ) -> None:
     """Check, prepare, train, export, benchmark and report. Run again, it resumes."""
     from opd.tools import running
@@ -54,6 +58,7 @@ def run(
         budget=budget,
         detach=detach,
         allow_recipe_change=allow_recipe_change,
+        executor=executor,
         verbose=True,
     )
 
@@ -67,6 +72,7 @@ def plan(
     out: Out = None,
     smoke: Smoke = False,
     budget: Budget = None,
+    executor: Executor = None,
 ) -> None:
     """Write the plan, and print its placement, deviations and cost ceiling. For several frameworks, their parity."""
     from opd.tools import running
@@ -80,5 +86,6 @@ def plan(
         out=out,
         smoke=smoke,
         budget=budget,
+        executor=executor,
         verbose=True,
     )

@@ -11,7 +11,15 @@ from opd.shared.plan import Plan, Process
 PROGRAM = Path(__file__).with_name("toy_program.py")
 
 
+def _servers(spec):
+    if len(spec.layout.nodes) > 1:
+        return [("policy", 1, (0, 1)), ("teacher", 2, (0, 1))]
+    slots = {slot.role: slot for slot in spec.layout.slots(spec.recipe)}
+    return [(role, 0, slots[role].gpus) for role in ("policy", "teacher")]
+
+
 class Toy(Adapter):
+    follows = frozenset({"layout.colocate"})
     trainer = "train"
 
     def plan(self, spec, launch):
@@ -23,14 +31,14 @@ class Toy(Adapter):
                 name=name,
                 role=name,
                 node=node,
-                gpus=(0, 1),
+                gpus=gpus,
                 argv=[*program, "serve", name, launch.hosts[node], str(port)],
                 ports=[port],
                 service=True,
                 ready_url=f"http://{launch.hosts[node]}:{port}/",
                 runtime="toy",
             )
-            for name, node, port in (("policy", 1, launch.ports[0]), ("teacher", 2, launch.ports[1]))
+            for (name, node, gpus), port in zip(_servers(spec), launch.ports, strict=False)
         ]
         version = Process(name="version", role="setup", argv=["echo", "1.1"], pinned_version="1.0")
         checks = [version.model_copy(update={"is_check": bool(runtime.image)})]  # without an image, no check job
@@ -39,8 +47,9 @@ class Toy(Adapter):
             files |= staging.hook_files()
         numbers = [str(launch.finished), str(spec.recipe.updates)]
         argv = [*program, self.trainer, *numbers, str(launch.run.path), *(each.ready_url for each in servers)]
+        gpus = spec.layout.slots(spec.recipe)[0].gpus if len(spec.layout.nodes) == 1 else None
         trainer = Process(
-            name="trainer", role="trainer", argv=argv, after=["version", "policy", "teacher"], runtime="toy"
+            name="trainer", role="trainer", gpus=gpus, argv=argv, after=["version", "policy", "teacher"], runtime="toy"
         )
         return Plan(processes=[*checks, *servers, trainer], files=files)
 

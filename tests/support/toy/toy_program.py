@@ -30,6 +30,11 @@ def wait_for_samples(urls):
 
 def train(finished, updates, run, *urls):
     print(f"Python is {sys.executable}")
+    if os.environ.get("TOY_COMPILES"):
+        kernel = Path(os.environ["TRITON_CACHE_DIR"], "kernel.so")
+        print("kernel found" if kernel.exists() else "kernel compiled")
+        kernel.parent.mkdir(parents=True, exist_ok=True)
+        kernel.touch()
     for update in range(int(finished) + 1, int(updates) + 1):
         wait_for_samples(urls)
         while update == 3 and Path(run, "hold").exists():

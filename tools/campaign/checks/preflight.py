@@ -185,9 +185,13 @@ def _disk_findings(needs: list[tuple[str, Path, int]]) -> Iterator[str]:
 
 def _memory_findings(spec: Spec, student: str | None) -> Iterator[str]:
     """Against the largest node that the job could get. Each node checks its own memory as well."""
-    if student and spec.layout.place.has_slurm and (has := slurm.most_memory(spec.site.slurm)):
+    if not (student and spec.layout.nodes):
+        return
+    is_here = not spec.layout.place.has_slurm
+    if has := host_memory.usable_bytes() if is_here else slurm.most_memory(spec.site.slurm):
         gpus = max(gpus_by_node(spec.layout, spec.recipe, "trainer"))
-        found = host_memory.save_finding(spec, Path(student), gpus, has, "The largest node that Slurm lists")
+        where = "This machine" if is_here else "The largest node that Slurm lists"
+        found = host_memory.save_finding(spec, Path(student), gpus, has, where)
         if found and found.switch:
             yield found.reason
 

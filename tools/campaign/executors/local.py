@@ -7,13 +7,16 @@ from pathlib import Path
 
 import psutil
 
+from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput, OpdError, RunFailed
+from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.diagnosis import diagnose_failure
 from opd.shared.runtime.lock import holder, locked
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import Record
-from opd.tools.campaign import record
+from opd.tools.campaign import record, workstation
+from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors.interface import Executor, Failures, Member, opened
 from opd.tools.campaign.failure import cause_of, with_cause
 from opd.tools.campaign.stages import stages_ahead
@@ -60,6 +63,15 @@ def _stop_command(run: RunFolder) -> bool:
 
 class Local(Executor):
     takes_local_recipe = True
+
+    def findings(self, spec: Spec, run: RunFolder, plan: Plan | None) -> Iterator[str]:
+        if not spec.layout.nodes:
+            return
+        yield from workstation.findings(spec)
+        lacking = list(preflight.runtime_findings(spec, plan)) if plan else []
+        yield from lacking
+        if lacking and spec.layout.device != "cpu" and adapter_for(spec.framework).local_recipe:
+            yield f"That is for this machine's GPUs. On `local`, --set layout.device=cpu keeps {spec.framework} on the CPU."
 
     def start(self, members: Sequence[Member], allow_change: bool, detach: bool) -> Failures:
         failures: Failures = {}

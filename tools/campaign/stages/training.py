@@ -9,6 +9,7 @@ from opd.shared.runtime.ports import claimed_ports
 from opd.shared.runtime.slurm import Request
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import record, smoke
+from opd.tools.campaign.preview import port_count
 from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign, Stage
 from opd.tools.report.terminal import progress, say
 
@@ -35,7 +36,7 @@ def _launch_training(campaign: Campaign) -> None:
     if finished:
         say(f"Training resumes after update {finished}.")
     attempt = campaign.new_attempt("train", finished)
-    with claimed_ports(count=adapter.local_ports) as ports, progress("Training", spec.recipe.updates) as report:
+    with claimed_ports(count=port_count(spec)) as ports, progress("Training", spec.recipe.updates) as report:
         plan = campaign.training_plan(campaign.launch(attempt, [HOST], usable_cores(), ports))
 
         said: set[str] = set()
