@@ -146,6 +146,7 @@ def test_a_run_that_has_begun_keeps_its_layout_on_other_gpus(machine, tmp_path, 
     assert changes(began, resolved()) == []
 
 
+@pytest.mark.slow
 def test_the_executor_is_an_option_of_plan(machine, call, tmp_path):
     machine(0)
     call("plan", "verl", "h100x1", "--executor", "Local", "--out", "here").succeeded()

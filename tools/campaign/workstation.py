@@ -118,9 +118,7 @@ def _named(spec: Spec, device: Device, given: Collection[str], tell: Tell) -> Sp
     if name is None:
         tell(f"{device.name} is not in the hardware table, so MFU and cost are null. The site's `gpus` can add it.")
     elif spec.layout.gpu not in (None, name):
-        tell(
-            f"Layout {spec.layout.name} is for {spec.layout.gpu}, but this machine's GPUs are {name}: this run has those."
-        )
+        tell(f"Layout {spec.layout.name} is for {spec.layout.gpu}, but this run has this machine's {name}.")
     return _with(spec, gpu=name)
 
 

@@ -71,7 +71,7 @@ class Local(Executor):
         lacking = list(preflight.runtime_findings(spec, plan)) if plan else []
         yield from lacking
         if lacking and spec.layout.device != "cpu" and adapter_for(spec.framework).local_recipe:
-            yield f"That is for this machine's GPUs. On `local`, --set layout.device=cpu keeps {spec.framework} on the CPU."
+            yield f"On `local`, --set layout.device=cpu keeps {spec.framework} on the CPU, with its own environment."
 
     def start(self, members: Sequence[Member], allow_change: bool, detach: bool) -> Failures:
         failures: Failures = {}
