@@ -166,8 +166,12 @@ class Layout(Strict):
         return node.trainer_gpus + node.policy_engines * self.policy.gpus + (teaching if self.colocate_teachers else 0)
 
     def teacher_engine(self, task: str) -> Engine:
+        """A teacher that has copies keeps its GPUs where its own size divides them."""
         own = self.teachers.get(task, OwnEngine())
-        return self.teacher.model_copy(update=own.model_dump(exclude_none=True))
+        engine = self.teacher.model_copy(update=own.model_dump(exclude_none=True))
+        if engine.replicas > 1 and self.teacher.gpus % engine.tensor_parallel == 0:
+            return engine.model_copy(update={"replicas": self.teacher.gpus // engine.tensor_parallel})
+        return engine
 
     @property
     def total_gpus(self) -> int:
@@ -217,8 +221,8 @@ class Layout(Strict):
         slots = [Slot("trainer", number, tuple(range(pool)))] if pool else []
         free = itertools.count(0 if self.colocate_teachers else pool)
         for task in tasks:
-            size = self.teacher_engine(task).tensor_parallel
-            slots += [Slot("teacher", number, _take(free, size), task) for _ in range(self.teacher.replicas)]
+            own = self.teacher_engine(task)
+            slots += [Slot("teacher", number, _take(free, own.tensor_parallel), task) for _ in range(own.replicas)]
         engines = node.policy_engines * self.policy.replicas
         if self.colocate:
             if pool % split:

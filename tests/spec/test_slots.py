@@ -67,6 +67,13 @@ def test_a_teachers_own_size_counts_in_the_pool_and_in_the_node():
     assert one_node("{trainer_gpus: 4, teachers: 2, policy_engines: 1}", f"{own}=1").role_gpus("teacher") == 3
 
 
+@pytest.mark.parametrize("size", [1, 4, 8])
+def test_a_teacher_with_a_whole_node_keeps_it_at_its_own_size(size):
+    spec = load_spec("verl", "h100x4", settings=[f"layout.teachers.caesar_cipher.tensor_parallel={size}"])
+    own = [len(slot.gpus) for slot in spec.layout.slots(spec.recipe) if slot.task == "caesar_cipher"]
+    assert own == [size] * (8 // size)
+
+
 def test_a_teacher_that_the_recipe_does_not_serve_is_refused():
     with pytest.raises(BadInput, match=r"teachers\.caesar: recipe mopd serves no such teacher.*caesar_cipher"):
         load_spec("verl", "h100x3", settings=["layout.teachers.caesar.tensor_parallel=1"])

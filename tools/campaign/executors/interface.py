@@ -35,7 +35,8 @@ class Executor(ABC):
     """Whether an adapter's `local_recipe` takes the place of `mini`."""
 
     def for_smoke(self, spec: Spec) -> Spec:
-        return spec.model_copy(update={"recipe": smoke.with_resume(spec.recipe)})
+        layout = spec.layout.model_copy(update={"save_optimizer": True})  # its resume needs the optimizer
+        return spec.model_copy(update={"recipe": smoke.with_resume(spec.recipe), "layout": layout})
 
     def plan(self, spec: Spec, run: RunFolder) -> Plan:
         """Write the plan for review, and say what it would cost. Nothing is started."""
