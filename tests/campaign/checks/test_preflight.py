@@ -20,13 +20,13 @@ from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors import resources
 
 
-def findings(*settings, layout="h100x3"):
-    return list(preflight.recipe_findings(load_spec("verl", layout, "opd-caesar", settings=settings), None))
+def findings(*settings, layout="h100x3", recipe="opd-caesar"):
+    return list(preflight.recipe_findings(load_spec("verl", layout, recipe, settings=settings), None))
 
 
 @pytest.mark.parametrize("layout", [name for name in builtin_names("layout") if name[0] in "bh"])
 def test_the_built_in_layouts_pass(layout):
-    assert findings(layout=layout) == []
+    assert findings(layout=layout, recipe="qwen3-8b" if layout.endswith("x1") else "opd-caesar") == []
 
 
 @pytest.mark.parametrize(
