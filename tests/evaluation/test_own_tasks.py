@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from opd.shared.engines.chat import ChatResponder
 from opd.shared.engines.client import EngineClient, EngineError
 from opd.shared.engines.responder import Reply, Responder, Scorer, Trace
 from opd.shared.engines.servers import Serving, engine_server
@@ -12,7 +13,7 @@ from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.engines import BenchmarkEngines
 from opd.shared.spec.loader import load_recipe, load_spec
 from opd.shared.spec.recipe import Sampling
-from opd.shared.tasks.problems import Source
+from opd.shared.tasks.problems import Problem, Source
 from opd.shared.tasks.store import splits_of
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.serving import Fleet
@@ -94,6 +95,28 @@ def test_a_server_without_token_ids_is_named():
 
     with scripted(answer) as url, pytest.raises(EngineError, match="did not give the token ids"):
         EngineClient(url).write_tokens([1], Sampling(), 0, 1)
+
+
+def test_sglang_writes_and_scores_token_ids_within_its_context():
+    asked = []
+
+    def answer(path, body):
+        if path == "/v1/models":
+            return 200, {"data": [{"id": "m", "owned_by": "sglang"}]}
+        asked.append(body)
+        written, read = [[-9.0, 5, None], [-9.0, 0, None]], [[None, 2, None], [-1.0, 5, None], [-0.5, 0, None]]
+        meta = {"finish_reason": {"type": "stop"}, "output_token_logprobs": written, "input_token_logprobs": read}
+        return 200, {"text": "five", "meta_info": meta}
+
+    sampling = Sampling(temperature=0.6, top_k=20, context_tokens=32, response_tokens=30)
+    with scripted(answer) as url:
+        responder = ChatResponder(EngineClient(url), {}, sampling, None, None, lambda problem: [1, 2])
+        assert responder.trace(Problem("chat", "1", "?", None), 0, 1) == [
+            Reply("five", "stop", 2, Trace([1, 2], [5, 0]), -1.5)
+        ]
+    drawn = asked[0]["sampling_params"]
+    assert (drawn["temperature"], drawn["top_k"], drawn["max_new_tokens"]) == (1, -1, 22)
+    assert asked[1]["input_ids"] == [1, 2, 5, 0]
 
 
 def saved(call, tmp_path, rows, verifier):
