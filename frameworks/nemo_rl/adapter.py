@@ -29,7 +29,7 @@ def _config(attempt: Path) -> Any:
 
 class NemoRL(Adapter):
     follows = frozenset({"tasks.weight", "lora", "layout.teachers", "layout.save_optimizer"})
-    workings = Workings(rule="whole_batches", trainer="megatron", engine="vllm")
+    workings = Workings(rule="whole_batches", trainer="megatron", engine="vllm", teachers_are_workers=True)
 
     def plan(self, spec: Spec, launch: Launch) -> Plan:
         return planning.plan(spec, launch)

@@ -58,6 +58,13 @@ def test_sequence_parallelism_is_what_megatron_allows(settings, expected):
     assert config(on_one_node(*settings))["policy"]["megatron_cfg"]["sequence_parallel"] is expected
 
 
+def test_a_teacher_of_another_size_keeps_its_whole_node():
+    plan = plan_for("nemo-rl", "h100x4", "mopd", "layout.teachers={simple_geometry: {tensor_parallel: 4}}")
+    teachers = config(plan)["on_policy_distillation"]["non_colocated_teachers"]
+    own = teachers["default_teacher_cfg"] | {"tensor_model_parallel_size": 4}
+    assert (teachers["teacher_overrides"], own["gpus_per_node"]) == ({"simple_geometry_agent": own}, 8)
+
+
 def test_off_slurm_ray_starts_only_on_the_machines_first_gpus():
     assert "gpus" not in process(on_one_node(), "ray-0").after
     plan = on_one_node("layout.executor=local")
