@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from safetensors.numpy import save_file
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput
+from opd.shared.plan import Placement, Plan
 from opd.shared.run_folder import RunFolder
+from opd.shared.runtime.allocation import Node
 from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.runtime.devices import visible_devices
 from opd.shared.spec.loader import load_spec
@@ -19,6 +22,7 @@ from opd.tools.campaign import workstation
 from opd.tools.campaign.preview import preview
 from opd.tools.campaign.resolve import resolve_all
 from opd.tools.campaign.stored_spec import changes
+from opd.tools.campaign.supervising import TrainingWatch
 from support.commands import OPD, ROOT, TAG, assert_whole, background, case_study, opd, tagged, wait_for
 from support.gpus import H100, pretend_gpus
 
@@ -99,6 +103,21 @@ def test_visible_devices_are_read_as_cuda_reads_them(machine, monkeypatch, visib
     machine(4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [each.number for each in visible_devices()] == numbers
+
+
+def test_a_frameworks_own_placement_is_read_in_the_machines_numbers(machine, monkeypatch, tmp_path):
+    machine(8)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,2,1")
+    run = RunFolder(tmp_path / "run")
+    run.write_spec(resolved(), [])
+    supervisor = mock.Mock(node=0, own=[], attempt=new_attempt(run.path, Start(stage="train")), plan=Plan(processes=[]))
+    supervisor.allocation.nodes = [Node(name="desk", address="127.0.0.1", cores=1)]
+    watch = TrainingWatch(supervisor)
+    watch()
+    places = {"trainer": 1, "policy": 7, "teacher": 2}
+    watch.placements = [Placement(role=role, host="127.0.0.1", gpus=(gpu,)) for role, gpu in places.items()]
+    _, gpu_roles = supervisor.capture.watch_node.call_args.args
+    assert gpu_roles() == {0: "policy", 1: "teacher", 2: "trainer"}
 
 
 def test_the_cpu_and_the_reference_stay_as_they_are(machine):

@@ -78,14 +78,16 @@ def _ways(spec: Spec, count: int, given: Collection[str]) -> Iterator[Spec]:
 
 def _too_few(spec: Spec, count: int, given: Collection[str]) -> BadInput:
     least = next((more for more in range(count + 1, 65) if any(_ways(spec, more, given))), None)
-    mends = ["use a recipe with fewer teachers, or give them a url"]
+    mends = ["Use more (see CUDA_VISIBLE_DEVICES)"]
     if not spec.layout.colocate and any(_ways(spec, count, ())):
-        mends.insert(0, "set layout.colocate=true")
+        mends.append("set layout.colocate=true")
+    if len(spec.recipe.teachers) > 1 and least and least - len(spec.recipe.teachers) < count:
+        mends.append("use a recipe with fewer teachers")
     if adapter_for(spec.framework).local_recipe:
         mends.append(f"keep {spec.framework} on the CPU with --set layout.device=cpu")
     return BadInput(
         f"{spec.framework} needs {least or 'over 64'} GPUs for recipe {spec.recipe.name}, and {count} "
-        f"{'is' if count == 1 else 'are'} visible here.\nUse more (see CUDA_VISIBLE_DEVICES), {', or '.join(mends)}. "
+        f"{'is' if count == 1 else 'are'} visible here.\n{', or '.join(mends)}. "
         "`reference` runs every role on one GPU."
     )
 
