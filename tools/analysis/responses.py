@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import orjson
 
@@ -24,6 +24,7 @@ from opd.tools.analysis.partial_reads import UNREADABLE, Missing, as_we_wrote_it
 from opd.tools.analysis.scores import update_of
 from opd.tools.analysis.train_scores import TrainScores
 
+T = TypeVar("T")
 _Key = tuple[str, str]
 """A task, and the id of one of its problems."""
 
@@ -164,7 +165,7 @@ class _Benchmark:
         return Answers(self._folder.name, self.score(key), self._kls.get(key), responses) if responses else None
 
 
-def _in_turn(keys: Iterable[Any], task_of: Callable[[Any], str]) -> list[Any]:
+def _in_turn(keys: Iterable[T], task_of: Callable[[T], str]) -> list[T]:
     """One of each task, then the next of each, so that the first few show them all."""
     by_task = defaultdict(list)
     for key in keys:
