@@ -190,6 +190,8 @@ class EngineClient:
             "logprob_start_len": len(prompt) - 1,  # the first position that SGLang returns has no score
         }
         positions = self.request("/generate", body)["meta_info"]["input_token_logprobs"][1:]
-        if [position[1] for position in positions] != response:
+        last = max(response, default=0)  # SGLang scores the last token of a vocabulary, but names it 0
+        renamed = [0 if token == last else token for token in response]
+        if [position[1] for position in positions] not in (response, renamed):
             raise ValueError("the scored tokens are not the response")
         return [position[0] for position in positions]

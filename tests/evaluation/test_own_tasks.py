@@ -97,14 +97,15 @@ def test_a_server_without_token_ids_is_named():
         EngineClient(url).write_tokens([1], Sampling(), 0, 1)
 
 
-def test_sglang_writes_and_scores_token_ids_within_its_context():
+@pytest.mark.parametrize("named", [5, 0], ids=["any token", "the last of the vocabulary"])
+def test_sglang_writes_and_scores_token_ids_within_its_context(named):
     asked = []
 
     def answer(path, body):
         if path == "/v1/models":
             return 200, {"data": [{"id": "m", "owned_by": "sglang"}]}
         asked.append(body)
-        written, read = [[-9.0, 5, None], [-9.0, 0, None]], [[None, 2, None], [-1.0, 5, None], [-0.5, 0, None]]
+        written, read = [[-9.0, 5, None], [-9.0, 0, None]], [[None, 2, None], [-1.0, named, None], [-0.5, 0, None]]
         meta = {"finish_reason": {"type": "stop"}, "output_token_logprobs": written, "input_token_logprobs": read}
         return 200, {"text": "five", "meta_info": meta}
 
