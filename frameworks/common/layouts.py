@@ -45,5 +45,8 @@ def require_layout(spec: Spec, obstacle: Obstacle) -> None:
         return
     working = [layout for layout in builtin_layouts(spec.framework) if _why_not(layout, spec.recipe, obstacle) is None]
     names = [layout.name for layout in working if layout.gpu == spec.layout.gpu] or [each.name for each in working]
-    mend = f"Use layout {' or '.join(names)}." if names else "No built-in layout suits this recipe: write your own."
+    plain = ", without colocate" if spec.layout.colocate else ""
+    mend = (
+        f"Use layout {' or '.join(names)}{plain}." if names else "No built-in layout suits this recipe: write your own."
+    )
     raise BadInput(f"{spec.framework} cannot run on {spec.layout.name}. {reason}\n{mend}")

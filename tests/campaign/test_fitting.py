@@ -8,6 +8,7 @@ import threading
 import pytest
 from huggingface_hub import constants
 
+from opd.frameworks.common.layouts import require_layout
 from opd.shared.errors import BadInput
 from opd.shared.model_configs import model_config, teachers_parameters
 from opd.shared.models.shape import model_size
@@ -144,3 +145,9 @@ def test_teachers_count_by_their_own_size():
         assert (
             teachers_parameters(load_recipe("mopd", [f"tasks.caesar_cipher.teacher.model={unlike}"]), {}, 3e9) is None
         )
+
+
+def test_a_layout_that_fails_only_in_turns_is_offered_without_them():
+    spec = resolve("verl", "b200x1", None, "example", ["layout.colocate=true"], False, False)
+    with pytest.raises(BadInput, match=r"Use layout b200x1.*, without colocate\."):
+        require_layout(spec, lambda layout, recipe: "Its pool is odd." if layout.colocate else None)
