@@ -62,6 +62,11 @@ def test_each_teacher_is_judged_on_its_own_engine_and_the_worst_stands_for_all()
     assert found.roles["teacher"].verdict == "does not fit"
 
 
+def test_a_teacher_that_is_no_server_has_no_fraction_to_outgrow():
+    teacher = memory("nemo-rl", "h100x4", "layout.teacher.memory_fraction=0.1").roles["teacher"]
+    assert (teacher.verdict, "cache" in teacher.parts) == ("fits", False)
+
+
 def test_in_turns_an_engine_has_the_fraction_that_the_adapter_gives_it():
     policy = memory("miles", "h100x1", "layout.colocate=true").roles["policy"]
     assert policy.parts["weights"] + policy.parts["cache"] == pytest.approx(0.7 * 79.6)

@@ -37,7 +37,9 @@ def test_every_trainer_verdict_is_right_and_no_role_that_finished_is_refused():
 @pytest.mark.slow
 def test_the_constants_are_what_the_fit_gives(call):
     fitted = json.loads(call("estimate", "--fit").succeeded().out)
-    assert dict(leaves(fitted)) == pytest.approx(dict(leaves(json.loads(calibration.FILE.read_text()))), rel=1e-3)
+    stored = leaves(json.loads(calibration.FILE.read_text()))
+    near = {key: pytest.approx(value, rel=1e-3) if isinstance(value, float) else value for key, value in stored}
+    assert dict(leaves(fitted)) == near
 
 
 @pytest.mark.slow
