@@ -12,6 +12,15 @@ MARKERS = {"tags": "<answer>", "boxed": "\\boxed"}
 """A prompt that holds one asks for that format."""
 
 _BOX_OR_BRACE = re.compile(r"\\boxed\s{0,3}\{|\\[\\{}]|[{}]")
+_BLANK = re.compile(r"\s*")
+_LAST_LINE = re.compile(r"(?:^|\s)#### ?([^#\n]+)\Z")
+
+
+def without_instruction(words: str) -> str:
+    """Of a prompt in lower case, with single spaces."""
+    for instruction in INSTRUCTIONS.values():
+        words = words.removesuffix(f" {instruction.casefold()}")
+    return words
 
 
 def _last_tagged(text: str) -> tuple[int, str] | None:
@@ -29,7 +38,7 @@ def _last_boxed(text: str) -> tuple[int, str] | None:
     for found in _BOX_OR_BRACE.finditer(text, max(0, text.find("\\boxed"))):
         if found[0] == "}":
             start = opened.pop() if opened else None
-            if start is not None and start < found.start():
+            if start is not None and not _BLANK.fullmatch(text, start, found.start()):
                 last = start, found.start()
         elif found[0] == "{":
             opened.append(None)
@@ -39,11 +48,13 @@ def _last_boxed(text: str) -> tuple[int, str] | None:
 
 
 def find_answer(text: str, formats: Collection[str]) -> str | None:
-    """The one that ends last, in any of the formats."""
+    """The one that ends last, in any of the formats. Of tags around words and one box, the box."""
     if "whole" in formats:
         return text.strip() or None
     tagged = _last_tagged(text) if "tags" in formats else None
     boxed = _last_boxed(text) if "boxed" in formats else None
+    if tagged and boxed and tagged[0] - len(tagged[1]) <= boxed[0] < tagged[0] and tagged[1].count("\\boxed") == 1:
+        return boxed[1].strip()
     found = [each for each in (tagged, boxed) if each]
     return max(found)[1].strip() if found else None
 
@@ -52,4 +63,5 @@ def conclusion(solution: str) -> str:
     """The answer that a worked solution marks with tags, a box or a last line of `#### 72`; else all of it."""
     if "<answer>" in solution or "\\boxed" in solution:
         return find_answer(solution, ("tags", "boxed")) or solution
-    return solution.rpartition("\n")[2].removeprefix("#### ").strip() if "\n#### " in solution else solution
+    last = _LAST_LINE.search(solution)
+    return last[1].strip() if last else solution

@@ -18,7 +18,15 @@ Chat = list[dict[str, str]]
 PROMPT_FIELDS = ("prompt", "question", "problem", "messages", "conversations", "instruction", "query", "input")
 ANSWER_FIELDS = ("answer", "final_answer", "ground_truth", "expected", "target", "label", "solution")
 
-_ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+CONTEXT_FIELDS = ("system", "system_prompt", "instruction", "input", "context", "passage", "choices", "options")
+"""Those that are usually a part of the prompt."""
+
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt"), "assistant"),
+}
+_SHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#ERROR!"}
 _STARTS_A_CHAT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
 
 
@@ -30,9 +38,19 @@ def named(columns: Iterable[str], given: str | None, usual: tuple[str, ...]) -> 
 
 @functools.lru_cache(maxsize=64)
 def fields_among(columns: tuple[str, ...], prompt: str | None, answer: str | None) -> tuple[list[str], list[str]]:
+    if prompt and prompt not in columns:
+        prompt = prompt.partition(" + ")[0]
     prompts = [prompt] if prompt in columns and f"{prompt} " not in columns else named(columns, prompt, PROMPT_FIELDS)
     answers = named(columns, answer, ANSWER_FIELDS)
     return [each for each in prompts if each], named(answers, answers[0], ()) if answers else []
+
+
+@functools.lru_cache(maxsize=64)
+def beside(columns: tuple[str, ...], prompt: str | None, used: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The further columns that `a + b` joins to the prompt, and those that look like a part of it but are not sent."""
+    names = prompt.split(" + ")[1:] if prompt and prompt not in columns else []
+    joined = [same_name(name, columns) or name for name in names]
+    return joined, [each for each in named(columns, None, CONTEXT_FIELDS) if each not in (*used, *joined)]
 
 
 def flattened(cells: dict[str, Any]) -> dict[str, Any]:
@@ -66,6 +84,8 @@ def _message(given: object) -> dict[str, str]:
     role, content = str(given.get("role") or given.get("from")), given.get("content", given.get("value"))
     if role.lower() not in _ROLES:
         raise ValueError(f"a message has the role {role!r}, and not system, user or assistant")
+    if given.get("tool_calls"):
+        raise ValueError("a message calls a tool")
     if isinstance(content, list):
         if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
             raise ValueError("a message holds something other than text")
@@ -102,3 +122,20 @@ def chat_of(value: object) -> tuple[Chat, str]:
     if not chat or not chat[-1]["content"]:
         return [], reply
     return [each for each in chat if each["content"] or each["role"] != "system"], reply
+
+
+def words_of(chat: Chat) -> str:
+    """What the user says, whatever its case and spacing."""
+    return " ".join(" ".join(each["content"] for each in chat if each["role"] == "user").casefold().split())
+
+
+def answer_of(value: object, takes_a_list: bool) -> str:
+    """Empty where a spreadsheet's formula failed. Raises ValueError."""
+    if isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value):
+        return _message(value[-1])["content"]
+    if isinstance(value, list) and not takes_a_list and all(type(each) is str for each in value):
+        if len(set(value)) > 1:
+            raise ValueError("the answer is a list of texts. Keep one, or judge with a function, which gets it as JSON")
+        value = value[0] if value else None
+    text = text_of(value)
+    return "" if text in _SHEET_ERRORS else text

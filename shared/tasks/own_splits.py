@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from opd.shared.tasks.isolation import VerifierFailed, worker_of
 from opd.shared.tasks.plug_ins import verifier_named
 from opd.shared.tasks.problem_file import ProblemFile
 from opd.shared.tasks.problems import Problem, Source
-from opd.shared.tasks.spool import Spool
+from opd.shared.tasks.spool import Entries, Spool
 from opd.shared.tasks.survey import Kind, Survey, note
 from opd.shared.tasks.tables import Row
 from opd.shared.tasks.user_code import read_code, trust
@@ -45,7 +44,12 @@ def _verifier(source: Source, task: Task) -> tuple[str, str | None]:
     except BadInput as error:
         raise BadInput(f"tasks.{source.task}.verifier: {error}") from None
     except VerifierFailed as error:
-        alone = " The file runs alone, so it can import installed packages only." if "ModuleNot" in str(error) else ""
+        is_alone = str(error).startswith(("ModuleNotFoundError", "ImportError", "FileNotFoundError"))
+        alone = (
+            " The file runs alone, so it can import installed packages only, and reads no file beside it."
+            if is_alone
+            else ""
+        )
         raise BadInput(f"tasks.{source.task}.verifier: {file or name}: {str(error).rstrip('.')}.{alone}") from None
     return name, code
 
@@ -63,13 +67,13 @@ def _try_verifier(source: Source, name: str, problems: Sequence[Problem]) -> Non
         raise BadInput(f"tasks.{source.task}.verifier fails on the rows' own answers: {failures[0]}. Mend it.")
 
 
-def _note(spool: Spool, kind: Kind, entries: Any) -> None:
+def _note(spool: Spool, kind: Kind, entries: Entries) -> None:
     for entry in np.sort(entries, order=["place", "number"])[:_NAMED]:
         note(spool.survey, kind, spool.where(entry), 0)
     note(spool.survey, kind, None, len(entries))
 
 
-def _distinct(spool: Spool, entries: Any) -> Any:
+def _distinct(spool: Spool, entries: Entries) -> Entries:
     """One of each prompt, with its answer if any row has it, and none of a prompt that has two answers."""
     entries = entries[np.lexsort((entries["answer"] == 0, entries["prompt"]))]
     is_first = np.ones(len(entries), bool)
@@ -85,12 +89,12 @@ def _distinct(spool: Spool, entries: Any) -> Any:
     return entries[is_first & ~is_disputed]
 
 
-def _by_content(entries: Any) -> Any:
+def _by_content(entries: Entries) -> Entries:
     """A seeded order."""
     return entries[np.argsort(entries["content"], kind="stable")]
 
 
-def _cut(spool: Spool, entries: Any, size: int, default: int) -> Any:
+def _cut(spool: Spool, entries: Entries, size: int, default: int) -> Entries:
     """The default sizes are those of reasoning_gym's tasks, and cut nothing of the user's."""
     if size == default or len(entries) <= size:
         return entries
@@ -98,10 +102,10 @@ def _cut(spool: Spool, entries: Any, size: int, default: int) -> Any:
     return _by_content(entries)[:size]
 
 
-def _divided(spool: Spool, own: Any, evaluated: Any | None) -> dict[str, Any]:
+def _divided(spool: Spool, own: Entries, evaluated: Entries | None) -> dict[str, Entries]:
     data = spool.source.data
 
-    def scorable(entries: Any) -> Any:
+    def scorable(entries: Entries) -> Entries:
         return entries[entries["answer"] != 0] if spool.verifier and spool.verifier.needs_truth else entries
 
     if evaluated is None and not spool.task.train:
@@ -128,7 +132,7 @@ def _refuse_bad_rows(spool: Spool, name: str) -> None:
         raise BadInput(f"{name} has rows that cannot be used ({bad['count']:,}):\n{listing}{mend}")
 
 
-def _refuse_sizes(spool: Spool, name: str, divided: dict[str, Any]) -> None:
+def _refuse_sizes(spool: Spool, name: str, divided: dict[str, Entries]) -> None:
     where = f"tasks.{spool.source.task}: "
     if not len(divided["dev"]):
         raise BadInput(f"{where}no row is left to evaluate on. Each needs a prompt and, with a verifier, an answer.")
@@ -142,9 +146,9 @@ def divide(source: Source, task: Task, own: Part, evaluated: Part | None) -> Own
     verifier, code = _verifier(source, task)
     with tempfile.TemporaryFile(prefix="opd-prompts-") as file:
         spool, parts = Spool(source, task, verifier, file), []
-        for name, rows in filter(None, (own, evaluated)):
-            parts.append(_distinct(spool, spool.add(name, rows)))
-            _refuse_bad_rows(spool, name)
+        for part in filter(None, (own, evaluated)):
+            parts.append(_distinct(spool, spool.add(*part, needs_answers=part is (evaluated or own))))
+            _refuse_bad_rows(spool, part[0])
         divided = _divided(spool, parts[0], parts[1] if evaluated else None)
         _refuse_sizes(spool, own[0], divided)
         splits = OwnSplits()

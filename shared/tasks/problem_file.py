@@ -3,17 +3,21 @@
 import os
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, overload
+from typing import IO, overload
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from opd.shared.tasks.problems import Problem
+
+Offsets = Sequence[int] | NDArray[np.uint64]
 
 
 class ProblemFile(Sequence[Problem]):
     """Some lines of a JSON Lines file, by where each starts and ends."""
 
-    def __init__(self, file: IO[bytes], starts: Any, ends: Any) -> None:
+    def __init__(self, file: IO[bytes], starts: Offsets, ends: Offsets) -> None:
         self._descriptor, self._starts, self._ends = os.dup(file.fileno()), starts, ends
         weakref.finalize(self, os.close, self._descriptor)
 

@@ -3,10 +3,11 @@
 import hashlib
 from array import array
 from collections.abc import Iterable
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from opd.shared.errors import BadInput, nearest
 from opd.shared.spec.recipe import Task
@@ -21,6 +22,7 @@ from opd.shared.tasks.tables import Row
 _COLUMNS = ("prompt", "content", "answer", "start", "end", "place", "number")
 ENTRY = np.dtype([(name, np.uint64) for name in _COLUMNS])
 """Hashes of the chat, of the user's words whatever their case and spacing, and of the truth (0 for none)."""
+Entries = NDArray[np.void]
 _PATIENCE = 1000  # rows, before a field that none has counts as missing
 
 
@@ -45,7 +47,7 @@ class Spool:
         self._metadata = {"verifier": verifier, "answer_formats": formats}
         self._unscored = {"verifier": "none", "answer_formats": formats}
 
-    def where(self, entry: Any) -> str:
+    def where(self, entry: np.void) -> str:
         return f"{short(list(self._places)[int(entry['place'])])} {entry['number']}"
 
     def _note(self, kind: Kind, row: Row, why: str = "") -> None:
@@ -76,12 +78,12 @@ class Spool:
         if self.task.max_characters and sum(len(each["content"]) for each in sent) > self.task.max_characters:
             self._note("over_max_characters", row)
             return ()
-        truth = self._truth(cells.text_of(answer) or conclusion(reply))
+        given = cells.answer_of(answer, not self.verifier.needs_truth) if self.verifier else ""
+        truth = self._truth(given or conclusion(reply))
         is_unscored = truth is None and self.verifier is not None and self.verifier.needs_truth
         if is_unscored:
             self._note("empty_answers", row)
-        words = " ".join(each["content"] for each in chat if each["role"] == "user").casefold().split()
-        content = _hash(f"{self.source.data.dev_seed} {' '.join(words)}".encode())
+        content = _hash(f"{self.source.data.dev_seed} {cells.words_of(chat)}".encode())
         identity, (*history, last) = _hash(orjson.dumps(chat)), sent
         metadata: dict[str, object] = dict(self._unscored if is_unscored else self._metadata)
         if history:
@@ -106,11 +108,12 @@ class Spool:
         listing = ", ".join(repr(each[:40]) for each in columns[:30])
         return BadInput(f"{name} has no column {wanted}. Its columns are {listing}. {mend}")
 
-    def add(self, name: str, rows: Iterable[Row]) -> Any:
+    def add(self, name: str, rows: Iterable[Row], needs_answers: bool) -> Entries:
         """An array of `ENTRY` for the rows of one file or split."""
         entries, task, survey = array("Q"), self.task, self.survey
         columns: dict[str, None] = {}
         count, has_prompts, has_answers = 0, False, False
+        absent: set[str] | None = None
         for count, row in enumerate(rows, 1):
             if count > tables.MAX_ROWS:
                 raise tables.too_many_rows(name)
@@ -118,9 +121,10 @@ class Spool:
             prompts, answers = cells.fields_among(tuple(values), task.prompt_field, task.answer_field)
             for key, found in (("prompt_field", prompts), ("answer_field", answers if self.verifier else [])):
                 if len(found) > 1:
+                    both = " To send both, write `instruction + input`." if found == ["instruction", "input"] else ""
                     raise BadInput(
                         f"{name} has the columns {' and '.join(repr(each.strip()) for each in found)}. "
-                        f"Name one in tasks.{self.source.task}.{key}, or rename the other."
+                        f"Name one in tasks.{self.source.task}.{key}, or rename the other.{both}"
                     )
             if count <= _PATIENCE:
                 columns |= dict.fromkeys(values)
@@ -130,8 +134,15 @@ class Spool:
                 has_prompts, survey["prompt_field"] = True, prompts[0]
             if answers:
                 has_answers, survey["answer_field"] = True, answers[0]
+            joined, unsent = cells.beside(tuple(values), task.prompt_field, (*prompts, *answers))
+            absent = set(joined if absent is None else absent).difference(values)
             try:
                 prompt, answer = (values[found[0]] if found else None for found in (prompts, answers))
+                if joined:
+                    parts = [prompt, *map(values.get, joined)]
+                    prompt = "\n\n".join(filter(None, map(cells.text_of, parts)))
+                if filled := [each for each in unsent if values[each]]:
+                    self._note("unsent", row, f": {filled[0]!r}")
                 entries.extend(self._entry(row, prompt, answer))
             except (UnicodeError, orjson.JSONEncodeError):
                 self._note("bad_rows", row, ": it holds half a character, or bytes that are no text")
@@ -139,12 +150,12 @@ class Spool:
                 self._note("bad_rows", row, f": {error}")
         if not count:
             raise BadInput(f"{name} holds no prompts. It needs a header such as `prompt,answer`, and rows below it.")
-        if not has_prompts:
+        if not has_prompts or absent:
             raise self._missing(name, "prompt_field", columns)
         survey["rows"] += count
         self.file.flush()
         added = np.frombuffer(entries, ENTRY)
-        if self.verifier and not has_answers:
+        if self.verifier and needs_answers and not has_answers:
             has_replies = added["answer"].any() or survey["findings"]["bad_rows"]["count"]
             if task.answer_field or (self.verifier.needs_truth and not has_replies):
                 raise self._missing(name, "answer_field", columns)

@@ -7,7 +7,9 @@ from typing_extensions import TypedDict
 
 _EXAMPLES = 5
 
-Kind = Literal["duplicates", "overlap", "empty_prompts", "empty_answers", "bad_rows", "over_max_characters", "unused"]
+Kind = Literal[
+    "duplicates", "overlap", "empty_prompts", "empty_answers", "bad_rows", "over_max_characters", "unused", "unsent"
+]
 
 _WORDS: dict[Kind, str] = {
     "duplicates": "Rows that repeat an earlier one, and count once",
@@ -17,6 +19,7 @@ _WORDS: dict[Kind, str] = {
     "bad_rows": "Rows that cannot be used, and are left out",
     "over_max_characters": "Prompts over max_characters, which are left out",
     "unused": "Prompts beyond data.train_size, dev_size or heldout_size, which are left out",
+    "unsent": "Rows with text in a column that is not sent (`prompt_field: a + b` joins columns)",
 }
 
 

@@ -127,6 +127,26 @@ def _is_json_lines(start: str) -> bool:
     return bool(rest)
 
 
+def _items(value: dict[str, Any]) -> list[Any]:
+    """Of a table as pandas or `Dataset.to_dict` saves it, of `{"data": [...]}`, or of one row."""
+    columns = list(value.values())
+    if {"columns", "data"} <= value.keys() <= {"columns", "data", "index"} and all(
+        type(each) is list for each in columns
+    ):
+        return [
+            dict(zip(map(str, value["columns"]), row, strict=False)) if type(row) is list else row
+            for row in value["data"]
+        ]
+    lists = [each for each in columns if isinstance(each, list) and each and isinstance(each[0], dict)]
+    if len(lists) == 1 and "role" not in lists[0][0]:
+        return lists[0]
+    if columns and all(isinstance(each, dict) and all(key.isdigit() for key in each) for each in columns):
+        return [{name: column.get(key) for name, column in value.items()} for key in columns[0]]
+    if not lists and all(isinstance(each, list) and len(each) == len(columns[0]) for each in columns):
+        return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [value]
+
+
 def _json(path: Path, text: IO[str]) -> Iterator[Row]:
     start = text.read(2 * MAX_ROW_CHARACTERS)
     text.seek(0)
@@ -140,9 +160,8 @@ def _json(path: Path, text: IO[str]) -> Iterator[Row]:
     except (json.JSONDecodeError, RecursionError) as error:
         line, why = getattr(error, "lineno", 1), getattr(error, "msg", "nested too deeply")
         raise BadInput(f"{path}, line {line}: not valid JSON ({why}). Mend that line.") from None
-    if isinstance(value, dict):  # {"data": [...]}, or one row
-        lists = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
-        value = lists[0] if len(lists) == 1 and "role" not in lists[0][0] else [value]
+    if isinstance(value, dict):
+        value = _items(value)
     for number, item in enumerate(value if isinstance(value, list) else [value], 1):
         yield _record(f"{path}, item", number, item)
 

@@ -19,6 +19,11 @@ from opd.shared.tasks.problems import Problem
 from opd.shared.tasks.verifier import Verifier
 
 _MAX_BYTES = 2**20
+_NAMES = {
+    "truth": "truth|gold|expected|target|label|reference|^(?:correct|true)(?:_answer)?$|^(?:gt|ref|y_true)$",
+    "prompt": "^(?:prompt|question)$",
+    "response": "^(?:response|completion|reply|output|prediction|pred)$",
+}
 
 
 def read_code(path: Path) -> str:
@@ -39,6 +44,24 @@ def trust(code: str) -> str:
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}. Set XDG_DATA_HOME to a folder of yours.") from None
     return path.name
+
+
+def _roles(names: list[str]) -> dict[str, str]:
+    """What each parameter is given: by its name where that says, and else `answer` and `truth` in this order."""
+    by_role: dict[str, str] = {}
+    for name in names:
+        role = next((role for role, pattern in _NAMES.items() if re.search(pattern, name.lower())), None)
+        if role and role not in by_role:
+            by_role[role] = name
+    if "answer" in names and "truth" not in by_role and {*names[: names.index("answer")]} & {by_role.get("response")}:
+        by_role["truth"] = "answer"  # as in (completion, answer)
+    elif "answer" in names:
+        by_role["answer"] = "answer"
+    others = [name for name in names[:2] if name not in by_role.values()]
+    if "answer" not in by_role and "response" in by_role and len(others) + ("truth" in by_role) < 2:
+        by_role["answer"] = by_role.pop("response")
+    by_role |= zip([role for role in ("answer", "truth") if role not in by_role], others, strict=False)
+    return {name: role for role, name in by_role.items()}
 
 
 class Function(Verifier):
@@ -62,15 +85,19 @@ class Function(Verifier):
             raise BadInput(f"it has no function {self._name}. {nearest(self._name, functions)}")
         self._function = functions[self._name]
         signature = inspect.signature(self._function)
-        self._extras = {"prompt", "response"} & set(list(signature.parameters)[2:])
-        try:
-            signature.bind("", "", **dict.fromkeys(self._extras))
-        except TypeError:
-            raise BadInput(f"{self._name} must take (answer, truth), and may also take prompt and response.") from None
+        parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        self._roles = _roles([each.name for each in parameters])
+        self._by_place = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
+        is_unfilled = (each.default is each.empty and each.name not in self._roles for each in parameters)
+        is_starred = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+        if any(is_unfilled) or is_starred or "answer" not in self._roles.values():
+            raise BadInput(f"{self._name} must take (answer, truth), and may also take prompt and response.")
 
     def credit(self, problem: Problem, answer: str, response: str) -> float:
-        extras = {"prompt": problem.question, "response": response}
-        paid = self._function(answer, problem.answer, **{name: extras[name] for name in self._extras})
+        known = {"answer": answer, "truth": problem.answer, "prompt": problem.question, "response": response}
+        named = {name: known[role] for name, role in self._roles.items()}
+        placed = [named.pop(name) for name in self._by_place if name in named]
+        paid = self._function(*placed, **named)
         if not hasattr(paid, "__float__"):
             raise TypeError(f"{self._name} returned {paid!r:.40}, and not True, False or a number from 0 to 1")
         return float(paid)

@@ -59,6 +59,7 @@ _DECIMAL = r"[-+]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-
 _HEDGE = re.compile(r"\b(?:or|not|nanj?)\b", re.IGNORECASE)
 _ANY_NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)")
 _OPERATIONS = {"pi", "squared", "cubed", "factorial", "root", "half", "twice", "sqrt", "log", "ln", "sin", "cos"}
+_SCALES = re.compile(r"(?i)\b(?:(?:hundred|thousand|(?:[mb]|tr)illion)(?:th)?|dozen|tenth|third|halve)s?\b")
 _ALTERS_A_NUMBER = re.compile(
     r"(?i)\b(?:hundred|thousand|[mb]illion|dozen|minus|negative|(?:than|least|most|over|under)(?= \W?\d))\b"
     r"|[<>\u2264\u2265\u221a\u03c0]|\\(?:sqrt|pi|[lg]eq?)\b|-\$"
@@ -129,8 +130,8 @@ def only_number(text: str) -> str | None:
     """The one number among words that neither hedge nor alter it."""
     words = re.sub(r"\\(?:text|mathrm)\{([^{}]*)\}|\\[ ,;]", r" \1", text).strip().removesuffix(".").split()
     others = [word for word in words if not re.fullmatch(r"[^\W\d_]{2,}[,:]?", word)]
-    is_plain = not (_HEDGE.search(text) or _ALTERS_A_NUMBER.search(text) or _OPERATIONS.intersection(words))
-    return others[0] if len(others) == 1 and is_plain else None
+    is_altered = any(each.search(text) for each in (_HEDGE, _ALTERS_A_NUMBER, _SCALES))
+    return others[0] if len(others) == 1 and not is_altered and _OPERATIONS.isdisjoint(words) else None
 
 
 def _same_time(text: str, truth: str) -> bool:

@@ -3,7 +3,7 @@
 import pytest
 
 from opd.shared.errors import BadInput
-from opd.shared.tasks import isolation, plug_ins
+from opd.shared.tasks import isolation, plug_ins, user_code
 from opd.shared.tasks.answers import find_answer
 from opd.shared.tasks.judging import judge
 from opd.shared.tasks.problems import Problem
@@ -25,6 +25,9 @@ def problem(verifier, truth):
         (r"\boxed{2} <answer>no <answer> 1 </answer>", "1"),
         (r"\boxed{\frac{1}{2}", None),
         ("</answer> <answer>1", None),
+        (r"\boxed{4} in \boxed{ }", "4"),
+        (r"<answer>So it is $\boxed{18}$, from 3*6.</answer>", "18"),
+        (r"<answer>\boxed{1} or \boxed{2}</answer>", r"\boxed{1} or \boxed{2}"),
         ("\\boxed{" * 20_000 + "<answer>" * 20_000, None),
     ],
     ids=lambda value: str(value)[:20],
@@ -46,6 +49,16 @@ def test_the_last_answer_is_found(text, expected):
         ("number", "12345678901234567890", "12345678901234567891", 0, False),
         ("exact", "New York", "New  York", 1, True),
         ("exact", "New York", "**new york**.", 0, True),
+        *[
+            ("number", "1000", each, 1, True)
+            for each in (r"1,\!000", r"1 \times 10^{3}", r"\text{\$}1000", r"1000\,\%")
+        ],
+        *[("number", "-1.5", each, 1, True) for each in ("-1 1/2", r"-1\frac{1}{2}", r"\displaystyle -\frac32")],
+        *[("number", "18", each, 0, True) for each in (r"18\text{ m}", r"18 \, \text{cm}^2")],
+        *[("number", "18", each, 0, False) for each in ("18 millions", "18 tenths", r"12\frac{12}{2}", "1 8", "1800")],
+        ("number", "50%", "0.5", 0, True),
+        ("number", "0.5", r"50\%", 0, True),
+        ("exact", "7.0", "7", 0, True),
         ("exact", "007", "7", 0, False),
     ],
     ids=lambda value: str(value)[:20],
@@ -79,8 +92,63 @@ def test_without_a_verifier_nothing_is_scored():
 @pytest.mark.slow
 def test_math_compares_expressions():
     cases = [(r"\frac{\sqrt{2}}{2}", r"1/\sqrt{2}", 1), ("(x+1)^2", "$x^2+2x+1$", 1), ("2x", "2", 0), ("45", "145", 0)]
+    cases += [("x**10", "x^{10}", 1), ("2*pi", r"2\pi", 1), ("1/3", "0.333333", 1), ("0.0000001", "0.0000002", 0)]
+    cases += [("listen", "silent", 0), ("Even", "even", 1), ("xy", "yx", 1)]
     for truth, answer, strict in cases:
         assert judge(problem("math", truth), f"<answer>{answer}</answer>", False).strict == strict, truth
+
+
+@pytest.mark.parametrize(
+    ("verifier", "text", "truth"),
+    [
+        *[("number", each, "72") for each in ("#### 72", "So 8*9. #### 72", "<<8*9=72>>\n####72")],
+        ("number", "Sum.\n#### 1,080", "1,080"),
+        ("number", "$1,234", "$1,234"),
+        ("math", r"It is $\boxed{1,000}$.", "1,000"),
+        ("exact", "<<8*9=72>>\n#### 72", "72"),
+        ("exact", "C#### 1", "C#### 1"),
+    ],
+)
+def test_the_truth_of_a_worked_solution_is_its_end(verifier, text, truth):
+    assert plug_ins.verifier_named(verifier).read_truth(text, None) == truth
+
+
+@pytest.mark.parametrize(
+    ("verifier", "text", "words"),
+    [
+        ("number", "1.23457E+11", "rounded by a spreadsheet"),
+        ("number", "5 kg", "has a unit"),
+        ("math", r"\frac{1}{2", "has a brace"),
+        ("math", "First we add 2 to 3, and then we take the half of what we have got.", "is prose"),
+    ],
+)
+def test_a_truth_that_no_response_could_match_is_refused(verifier, text, words):
+    with pytest.raises(ValueError, match=words):
+        plug_ins.verifier_named(verifier).read_truth(text, None)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "given"),
+    [
+        ("a, b, /", "found true"),
+        ("truth, answer", "true found"),
+        ("correct_answer, model_answer", "true found"),
+        ("ground_truth, prediction, **others", "true found"),
+        ("response, truth", "found true"),
+        ("completion, answer", "found true"),
+        ("prompt, response", "? found"),
+        ("question, response, answer", "? found true"),
+        ("response", "found"),
+        ("answer, truth, *, response, tolerance='own'", "found true whole own"),
+        ("guess, truth, response", "found true whole"),
+        ("a, b, response", "found true whole"),
+    ],
+)
+def test_a_functions_parameters_get_what_their_names_say(parameters, given):
+    code = f"def check({parameters}):\n    return [each for each in locals().values() if each] == {given.split()}"
+    function = user_code.Function(f"{user_code.trust(code)}:check")
+    function.prepare()
+    assert function.credit(problem("function", "true"), "found", "whole") == 1
 
 
 def test_math_names_its_extra(tmp_path, monkeypatch):
@@ -125,7 +193,7 @@ def test_a_verifier_that_misbehaves_leaves_one_sample_unscored(tmp_path, monkeyp
     [
         ("def check(:", "SyntaxError"),
         ("def chek(answer, truth): ...", "no function check. Did you mean chek"),
-        ("def check(answer): ...", r"must take \(answer, truth\)"),
+        ("def check(answer, truth, more): ...", r"must take \(answer, truth\)"),
         ("import beside", "can import installed packages only"),
         ("def check(answer, truth): answer == truth", "returned None"),
     ],

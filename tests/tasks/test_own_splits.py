@@ -56,6 +56,68 @@ def test_an_eval_file_is_used_whole_and_never_trained_on(tmp_path):
         built(tmp_path, sums(), eval_file="prompts.csv")
 
 
+def test_only_the_eval_file_needs_answers(tmp_path):
+    (tmp_path / "eval.csv").write_text(sums(3))
+    assert sizes(built(tmp_path, "question\na\nb\n", eval_file="eval.csv", verifier="number")) == [2, 3, 0]
+    (tmp_path / "eval.csv").write_text("question\nc\n")
+    with pytest.raises(BadInput, match=r"eval\.csv has no column for the answers"):
+        built(tmp_path, sums(), eval_file="eval.csv", verifier="number")
+
+
+def test_columns_are_joined_or_reported_as_not_sent(tmp_path):
+    text = "Instruction,Input,answer\nTranslate,chat,cat\nGreet,,hello\n"
+    assert pairs(tmp_path, text, prompt_field="instruction + input") == {"Translate\n\nchat": "cat", "Greet": "hello"}
+    assert found(built(tmp_path, text, prompt_field="instruction + input"), "unsent") == (0, [])
+    assert found(built(tmp_path, text, prompt_field="instruction"), "unsent") == (1, ["prompts.csv, row 2: 'Input'"])
+    with pytest.raises(BadInput, match=r"no column 'instruction \+ inptu'"):
+        built(tmp_path, text, prompt_field="instruction + inptu")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"question": {"0": "a", "1": "b"}, "answer": {"0": 1, "1": 2}},
+        {"question": ["a", "b"], "answer": [1, 2]},
+        {"columns": ["question", "answer"], "index": [0, 1], "data": [["a", 1], ["b", 2]]},
+        [{"question": "a", "answer": ["1"]}, {"question": "b", "answer": [{"role": "assistant", "content": "2"}]}],
+    ],
+)
+def test_json_as_pandas_and_datasets_save_it(tmp_path, saved):
+    assert pairs(tmp_path, json.dumps(saved), "prompts.json") == {"a": "1", "b": "2"}
+
+
+def test_a_failed_formula_is_no_answer(tmp_path):
+    assert pairs(tmp_path, "prompt,answer\na,#N/A\nb,NA\n") == {"a": None, "b": "NA"}
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"prompt": "a", "answer": ["Paris", "paris"]}, "a list of texts"),
+        (
+            {"prompt": [{"role": "developer", "content": "s"}, {"role": "assistant", "tool_calls": [{}]}]},
+            "calls a tool",
+        ),
+    ],
+)
+def test_a_row_that_would_be_misread_is_refused(tmp_path, row, words):
+    with pytest.raises(BadInput, match=words):
+        built(tmp_path, json.dumps([row]), "prompts.json", verifier="exact")
+
+
+@pytest.mark.slow
+def test_opd_data_says_what_another_task_trains_on_and_what_a_size_leaves_uncut(tmp_path, call):
+    (tmp_path / "eval.csv").write_text(sums(130).replace("What is", "what  is"))
+    recipe = write_recipe(tmp_path, sums(20), verifier="number")
+    probe = "  probe: {file: eval.csv, train: false, verifier: exact}\ndata: {dev_size: 128}\n"
+    recipe.write_text(recipe.read_text() + probe)
+    said = " ".join(call("data", "--recipe", recipe).succeeded().out.split())
+    assert "own trains on 16 of the prompts that probe is evaluated on" in said
+    assert "data.dev_size is at its default, 128, which cuts nothing" in said
+    tasks = json.loads(call("data", "--recipe", recipe, "--json").succeeded().out)["tasks"]
+    assert [each["trained_elsewhere"] for each in tasks.values()] == [{}, {"own": 16}]
+
+
 def test_repeats_and_gaps_are_reported_by_row(tmp_path):
     splits = built(tmp_path, "prompt,answer\na,\n\na,5\na,5.0\n,1\nb,\nc,2\n", verifier="number")
     assert found(splits, "duplicates") == (2, ["prompts.csv, row 2", "prompts.csv, row 5"])

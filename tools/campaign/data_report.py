@@ -24,20 +24,24 @@ class DataReport:
     """Of the tasks whose settings are those of the shipped splits."""
     too_long: dict[str, own_prompts.TooLong] = dataclasses.field(default_factory=dict)
     """Of the user's tasks, when the student's tokenizer can be had."""
+    trained_elsewhere: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, recipe: Recipe, out: Path | None) -> Self:
-        report, frozen = cls(recipe), Store(store.FROZEN)
+        report, frozen, own = cls(recipe), Store(store.FROZEN), {}
         tokenizer = own_prompts.student_tokenizer(recipe) if recipe.own_tasks else None
         for source in store.sources(recipe):
             built = task_source(source).build(source)
             if out is not None:
                 Store(out).write(source, built)
             report.entries[source.task] = store.describe(source, built)
+            if source.own:
+                own[source.task] = built
             if source.own and tokenizer is not None:
                 report.too_long[source.task] = own_prompts.too_long(recipe, tokenizer, built)
             if not source.own and frozen.has(source):
                 report.matches_frozen[source.task] = frozen.read_all(source.task) == built
+        report.trained_elsewhere = own_prompts.trained_elsewhere(own)
         return report
 
     def as_json(self) -> str:
@@ -48,6 +52,7 @@ class DataReport:
                 **(entry.get("survey") or dict.fromkeys(("rows", "prompt_field", "answer_field", "findings"))),
                 "times_seen": own_prompts.times_seen(self.recipe, task, entry),
                 "too_long": dataclasses.asdict(self.too_long[task]) if task in self.too_long else None,
+                "trained_elsewhere": self.trained_elsewhere.get(task),
                 "matches_frozen": self.matches_frozen.get(task),
             }
             for task, entry in self.entries.items()
@@ -79,6 +84,8 @@ class DataReport:
                 say(f"  Lengths are unchecked until a run has the tokenizer of {recipe.student.model}.")
             elif not self.too_long[task].count:
                 say(f"  Every prompt fits in the {recipe.sampling.prompt_tokens:,} tokens that there is room for.")
+        for warning in own_prompts.overlap_warnings(self.trained_elsewhere):
+            say(warning)
         if out is not None:
             say(f"Written to {out}")
 

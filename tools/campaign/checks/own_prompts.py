@@ -12,6 +12,8 @@ from opd.shared.errors import BadInput
 from opd.shared.models.tokens import Tokenizer, chat_prompt, load_tokenizer
 from opd.shared.spec.recipe import Recipe, is_folder
 from opd.shared.tasks import survey
+from opd.shared.tasks.answers import without_instruction
+from opd.shared.tasks.cells import words_of
 from opd.shared.tasks.problems import Problem, messages
 from opd.shared.tasks.store import TaskEntry
 
@@ -118,6 +120,15 @@ def _use(recipe: Recipe, task: str, entry: TaskEntry) -> str:
     return f"{drawn}: a prompt is seen {'once' if times == 1 else f'{round(times, 1):g} times'}."
 
 
+def _uncut(recipe: Recipe, entry: TaskEntry) -> list[str]:
+    sizes = {"train": recipe.data.train_size, "dev": recipe.data.dev_size}
+    return [
+        f"data.{name}_size is at its default, {size:,}, which cuts nothing. Any other size takes a sample."
+        for name, size in sizes.items()
+        if entry["splits"][name]["count"] > size
+    ]
+
+
 def report(recipe: Recipe, task: str, entry: TaskEntry) -> str:
     found, verifier = entry["survey"], Path(recipe.tasks[task].verifier_name).name
     train, dev, heldout = (entry["splits"][name]["count"] for name in ("train", "dev", "heldout"))
@@ -129,4 +140,30 @@ def report(recipe: Recipe, task: str, entry: TaskEntry) -> str:
     else:
         unused = f" To score against {found['answer_field']!r}, name one." if found["answer_field"] else ""
         lines.append(f"{fields} There is no verifier, so quality is the KL to the teacher.{unused}")
-    return "\n  ".join([*lines, *survey.sentences(found), _use(recipe, task, entry)])
+    return "\n  ".join([*lines, *survey.sentences(found), *_uncut(recipe, entry), _use(recipe, task, entry)])
+
+
+def trained_elsewhere(tasks: Mapping[str, Mapping[str, Sequence[Problem]]]) -> dict[str, dict[str, int]]:
+    """For each of the user's tasks, how many of its evaluation prompts each of the others trains on."""
+
+    def words(problem: Problem) -> str:
+        return without_instruction(words_of(messages(problem, None)))
+
+    if len(tasks) < 2:
+        return {task: {} for task in tasks}
+    evaluated = {task: [words(each) for each in (*splits["dev"], *splits["heldout"])] for task, splits in tasks.items()}
+    wanted = set(itertools.chain(*evaluated.values()))
+    trained = {task: wanted.intersection(map(words, splits["train"])) for task, splits in tasks.items()}
+    return {
+        task: {other: count for other, seen in trained.items() if (count := sum(each in seen for each in prompts))}
+        for task, prompts in evaluated.items()
+    }
+
+
+def overlap_warnings(found: Mapping[str, Mapping[str, int]]) -> list[str]:
+    return [
+        f"Warning: {other} trains on {count:,} of the prompts that {task} is evaluated on, which flatters {task}. "
+        f"Take them out of {other}'s prompts."
+        for task, others in found.items()
+        for other, count in others.items()
+    ]

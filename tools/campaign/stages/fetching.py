@@ -25,13 +25,16 @@ def _check_own(campaign: Campaign, task: str, splits: Splits) -> None:
 
 
 def data(campaign: Campaign) -> None:
-    store = campaign.run.data
+    store, own = campaign.run.data, {}
     for source in sources(campaign.spec.recipe):
         if not store.has(source):
             store.write(source, splits_of(source))
         splits = store.read_all(source.task)  # a damaged file is refused now, and not after start-up
         if source.own:
             _check_own(campaign, source.task, splits)
+            own[source.task] = splits
+    for warning in own_prompts.overlap_warnings(own_prompts.trained_elsewhere(own)):
+        say(warning)
     check_own_lengths(campaign.run, campaign.spec)
 
 
