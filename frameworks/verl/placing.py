@@ -38,9 +38,12 @@ def obstacle(layout: Layout, recipe: Recipe) -> str | None:
         return f"trainer.context_parallel ({trainer.context_parallel}) must divide the trainer's GPUs."
     ranks, samples = layout.trainer_gpus // trainer.context_parallel, recipe.batch_prompts * recipe.samples_per_prompt
     if samples % ranks:
+        fewer = max(size for size in range(1, ranks) if samples % size == 0) * trainer.context_parallel
+        holder = "pool of the trainer and the policy" if layout.colocate else "trainer"
         return (
             f"Its trainer's {ranks} data-parallel ranks cannot share a batch of {samples} samples equally, "
-            f"so the first update would fail. Set batch_prompts to a multiple of {ranks}."
+            f"so the first update would fail. Set batch_prompts to a multiple of {ranks}, "
+            f"or give the {holder} {fewer} GPUs in layout.nodes."
         )
     if trainer.tokens_per_gpu * trainer.context_parallel < recipe.sampling.context_tokens:
         return (

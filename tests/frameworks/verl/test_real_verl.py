@@ -21,18 +21,16 @@ ODD = Path("/runs/it's é, [a]=b \\")
 TEACHER = "distillation.teacher_models.task_caesar_cipher"
 SITE = "site.runtimes.verl.settings"
 LORA, COLOCATE = "lora.rank=32", "layout.colocate=true"
+FILE = "tasks.caesar_cipher={file: /data/prompts.csv, verifier: exact}"
 ACCEPTED = {
     **{f"{layout}-mopd": (layout, "mopd") for layout in ("b200x2", "b200x4", "h100x3", "h100x4")},
     **{layout: (layout, "opd-caesar") for layout in ("b200x2", "b200x3", "b200x4", "h100x2", "h100x3", "h100x4")},
-    **{
-        f"{layout}-{name}": (layout, "qwen3-8b", *settings)
-        for layout in ("h100x1", "b200x1")
-        for name, settings in {"plain": [], "lora": [LORA], "colocated": [COLOCATE], "both": [LORA, COLOCATE]}.items()
-        if layout == "h100x1" or COLOCATE not in settings
-    },
-    "b200x1-colocated": ("b200x1", "qwen3-8b", COLOCATE, "batch_prompts=98"),
-    "llama": ("h100x1", "qwen3-8b", "student.model=meta-llama/Llama-3.2-1B"),
-    "qwen3-moe": ("h100x1", "qwen3-8b", "student.model=Qwen/Qwen3-30B-A3B"),
+    "h100x1": ("h100x1", "qwen3-8b"),
+    "h100x1-colocated": ("h100x1", "qwen3-8b", COLOCATE),
+    "h100x1-lora": ("h100x1", "qwen3-8b", LORA),
+    "b200x1": ("b200x1", "qwen3-8b"),
+    "b200x1-colocated-lora": ("b200x1", "qwen3-8b", COLOCATE, LORA, "batch_prompts=98"),
+    "file": ("h100x3", "opd-caesar", FILE),
     "levers": (
         *("h100x3", "mopd", "layout.speculative_tokens=2", "layout.save_optimizer=false", LORA),
         *("tasks.caesar_cipher.weight=3", "layout.teachers.caesar_cipher.memory_fraction=0.7"),

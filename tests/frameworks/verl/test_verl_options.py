@@ -109,7 +109,7 @@ def test_a_resume_without_the_optimizer_is_declared():
         ("h100x1", "qwen3-8b", [LORA, "lora.alpha=0.5"], "whole number"),
         ("h100x1", "qwen3-8b", [LORA, "student.model=Qwen/Qwen3-30B-A3B"], "experts fused"),
         ("h100x1", "qwen3-8b", [LORA, f"site.runtimes.verl.settings={{{MODEL}.lora.merge: false}}"], "never get"),
-        ("h100x1", "qwen3-8b", [COLOCATE, "batch_prompts=128"], "multiple of 6"),
+        ("h100x1", "qwen3-8b", [COLOCATE, "batch_prompts=128"], "multiple of 6, or give the pool .* 4 GPUs"),
         ("h100x3", "mopd", [COLOCATE], r"pooled GPUs .* \[8, 6, 6\]"),
         ("h100x3", "mopd", ["layout.teachers.caesar_cipher.tensor_parallel=1"], r"teacher GPUs .* \[1, 2\]"),
         ("h100x1", "qwen3-8b", [COLOCATE, "layout.trainer.context_parallel=3"], "32 heads"),
