@@ -143,7 +143,9 @@ def test_a_smoke_run_gives_its_start_up_but_neither_its_cut_lengths_nor_its_cold
 def test_like_a_real_run_gives_back_that_run(mini_run):
     found, study = opd.estimate("reference", "local", like=mini_run), opd.case_study(mini_run)
     assert found.train_tokens == pytest.approx(study.updates["train_tokens"].sum(), rel=0.05)
-    assert found.parts["start-up"].seconds.value == pytest.approx((study.updates.window_s - study.updates.step_s)[0])
+    assert found.parts["start-up"].seconds.value == pytest.approx(
+        (study.updates.window_s - study.updates.step_s).iloc[0]
+    )
     assert (found.cost_usd, found.figures["training_s"].basis.runs) == (None, (mini_run.name,))
     on_gpus = quick(spec(), calibration_like(mini_run))
     assert on_gpus.figures == quick(spec()).figures
