@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from opd.shared.errors import BadInput
+from opd.shared.errors import BadInput, choose
 from opd.shared.files import user_path
 from opd.shared.runtime.host_memory import usable_bytes
 from opd.shared.spec.spec import Spec
@@ -48,14 +48,18 @@ def estimates(
     out: str | Path | None,
     smoke: bool,
     budget: float | str | None,
+    executor: str | None,
+    verbose: bool = False,
 ) -> list[Estimate]:
-    """One for each framework."""
+    """One for each framework. With `verbose`, it says how the layout was fitted to the models."""
     if isinstance(settings, str):
         raise BadInput(f"settings is a list: write [{settings!r}].")
     if budget is not None:
         settings = [*settings, f"site.max_usd={str(budget).removeprefix('$')}"]
+    if executor is not None:
+        settings = [*settings, f"layout.executor={choose('executor', executor, ('local', 'slurm'))}"]
     recipe, site = (None if each is None else str(each) for each in (recipe, site))
-    with silenced():
+    with contextlib.nullcontext() if verbose else silenced():
         specs = resolve.resolve_all(frameworks, str(layout), recipe, site, settings, False, smoke, check_data=False)
     calibration, found = calibration_for(like), []
     for spec in specs:
@@ -76,9 +80,10 @@ def estimate(
     out: str | Path | None = None,
     smoke: bool = False,
     budget: float | str | None = None,
+    executor: str | None = None,
 ) -> Estimate:
     """What `opd estimate` prints, with its options, for one framework. Nothing is written."""
-    found, *others = estimates(framework, layout, recipe, site, settings, like, out, smoke, budget)
+    found, *others = estimates(framework, layout, recipe, site, settings, like, out, smoke, budget, executor)
     if others:
         raise BadInput(f"opd.estimate takes one framework, and not {framework!r}. Call it for each.")
     return found

@@ -152,6 +152,11 @@ def test_like_a_real_run_gives_back_that_run(mini_run):
     assert "another student" in on_gpus.notes[-1]
 
 
+def test_only_a_run_on_this_machine_is_judged_against_its_memory():
+    here, queued = (opd.estimate("nemo-rl", "h100x1", executor=executor).host for executor in ("local", None))
+    assert (here.has_gib > 0, queued.has_gib) == (True, None)
+
+
 def test_bad_input_is_named(call, tmp_path):
     call("estimate").refused("Give a framework and a layout")
     call("estimate", "verl", "h100x3", "--like", tmp_path).refused("not a run folder")

@@ -36,6 +36,7 @@ def estimate(
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="Whose disk to judge. Nothing is written.")] = None,
     smoke: run.Smoke = False,
     budget: run.Budget = None,
+    executor: run.Executor = None,
     check: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Predict a file of published runs, and show the errors.")
     ] = None,
@@ -48,7 +49,7 @@ def estimate(
     """Will it fit, how long will it take, and what will it cost? With what each figure stands on."""
     modes = sum(map(bool, (check, leave_one_out, fit)))
     if modes:
-        if modes > 1 or any((framework, layout, recipe, site, settings, like, out, smoke, budget)):
+        if modes > 1 or any((framework, layout, recipe, site, settings, like, out, smoke, budget, executor)):
             raise BadInput("--check, --leave-one-out and --fit each stand alone: only --json goes with them.")
         _against_published(check, fit, as_json)
         return
@@ -58,7 +59,9 @@ def estimate(
     from opd.tools import estimating
     from opd.tools.advisor import showing
 
-    found = estimating.estimates(framework, layout, recipe, site, settings or (), like, out, smoke, budget)
+    found = estimating.estimates(
+        framework, layout, recipe, site, settings or (), like, out, smoke, budget, executor, verbose=not as_json
+    )
     if as_json:
         data = [each.model_dump(mode="json") for each in found]
         print(json.dumps(data if len(data) > 1 else data[0], indent=2))
