@@ -157,7 +157,7 @@ class Task(Strict):
                 raise KeyProblem(key, why)
 
         origins = tuple(key for key in _ORIGINS if getattr(self, key))
-        refuse(origins[1:], "give only one of file, dataset and source")
+        refuse(origins[1:], "give only one of file, dataset and source. `null` removes one of a parent recipe's")
         if self.source and same_name(self.source, ("file", "dataset", "reasoning_gym")):
             raise KeyProblem("source", "this is for a source of another package's. Remove it")
         if not self.dataset:

@@ -10,6 +10,7 @@ _CURRENCY = "[€£¥₹]"
 _ORNAMENT = re.compile(
     rf"^(?:[a-zA-Z] ?= ?)?(-?)(?:\\?\$|{_CURRENCY})? ?(.*?) ?(?:\\?%|°|\^\{{?\\circ\}}?|{_CURRENCY})?$", re.DOTALL
 )
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # NFKC would also make 3² into 32
 _RESPELT = [
     (re.compile(pattern), plain)
     for pattern, plain in (
@@ -30,6 +31,7 @@ _UNIT = re.compile(r"\\(?:text|mathrm)\{ ?(?:[kcm]?m|[km]?g|s|h|m?L|ft|in)\}(?:\
 
 def _bare(text: str) -> str:
     """Without Markdown, LaTeX, `x =`, a currency, a per cent or degree sign, and spaces between thousands."""
+    text = text.translate(_FULL_WIDTH)
     for pattern, plain in _RESPELT:
         text = pattern.sub(plain, text)
     *_, inner = values.unwrapped(text.strip())

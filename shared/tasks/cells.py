@@ -5,6 +5,7 @@ import datetime
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,6 +27,7 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt"), "assistant"),
 }
+_PLUS = re.compile(r"\s*\+\s*")
 _SHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#ERROR!"}
 _STARTS_A_CHAT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
 
@@ -38,8 +40,8 @@ def named(columns: Iterable[str], given: str | None, usual: tuple[str, ...]) -> 
 
 @functools.lru_cache(maxsize=64)
 def fields_among(columns: tuple[str, ...], prompt: str | None, answer: str | None) -> tuple[list[str], list[str]]:
-    if prompt and prompt not in columns:
-        prompt = prompt.partition(" + ")[0]
+    if prompt and not same_name(prompt, columns):
+        prompt = _PLUS.split(prompt)[0]
     prompts = [prompt] if prompt in columns and f"{prompt} " not in columns else named(columns, prompt, PROMPT_FIELDS)
     answers = named(columns, answer, ANSWER_FIELDS)
     return [each for each in prompts if each], named(answers, answers[0], ()) if answers else []
@@ -48,7 +50,7 @@ def fields_among(columns: tuple[str, ...], prompt: str | None, answer: str | Non
 @functools.lru_cache(maxsize=64)
 def beside(columns: tuple[str, ...], prompt: str | None, used: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The further columns that `a + b` joins to the prompt, and those that look like a part of it but are not sent."""
-    names = prompt.split(" + ")[1:] if prompt and prompt not in columns else []
+    names = _PLUS.split(prompt)[1:] if prompt and not same_name(prompt, columns) else []
     joined = [same_name(name, columns) or name for name in names]
     return joined, [each for each in named(columns, None, CONTEXT_FIELDS) if each not in (*used, *joined)]
 
@@ -126,7 +128,8 @@ def chat_of(value: object) -> tuple[Chat, str]:
 
 def words_of(chat: Chat) -> str:
     """What the user says, whatever its case and spacing."""
-    return " ".join(" ".join(each["content"] for each in chat if each["role"] == "user").casefold().split())
+    said = " ".join(each["content"] for each in chat if each["role"] == "user")
+    return " ".join(unicodedata.normalize("NFC", said).casefold().split())
 
 
 def answer_of(value: object, takes_a_list: bool) -> str:

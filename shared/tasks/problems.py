@@ -101,8 +101,8 @@ def generator_name(name: str, where: str = "") -> str:
 
 
 def system_prompt(data: Data) -> str | None:
-    """One word names a prompt of reasoning_gym's; anything longer is the prompt itself."""
-    if not data.system_prompt or " " in data.system_prompt.strip():
+    """One word names a prompt of reasoning_gym's; anything longer, or in another script, is the prompt itself."""
+    if not data.system_prompt or " " in data.system_prompt.strip() or not data.system_prompt.isascii():
         return data.system_prompt or None
     from reasoning_gym.utils import SYSTEM_PROMPTS
 

@@ -56,6 +56,8 @@ def test_the_last_answer_is_found(text, expected):
         *[("number", "-1.5", each, 1, True) for each in ("-1 1/2", r"-1\frac{1}{2}", r"\displaystyle -\frac32")],
         *[("number", "18", each, 0, True) for each in (r"18\text{ m}", r"18 \, \text{cm}^2")],
         *[("number", "18", each, 0, False) for each in ("18 millions", "18 tenths", r"12\frac{12}{2}", "1 8", "1800")],
+        ("number", "18", "\uff11\uff18", 1, True),
+        ("number", "32", "3²", 0, False),
         ("number", "50%", "0.5", 0, True),
         ("number", "0.5", r"50\%", 0, True),
         ("exact", "7.0", "7", 0, True),

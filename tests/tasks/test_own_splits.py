@@ -56,6 +56,11 @@ def test_an_eval_file_is_used_whole_and_never_trained_on(tmp_path):
         built(tmp_path, sums(), eval_file="prompts.csv")
 
 
+def test_overlap_is_found_however_an_accent_is_encoded(tmp_path):
+    (tmp_path / "eval.csv").write_text("prompt\nCafe\u0301?\n")
+    assert sizes(built(tmp_path, "prompt\nCaf\u00e9?\nTea?\n", eval_file="eval.csv")) == [1, 1, 0]
+
+
 def test_only_the_eval_file_needs_answers(tmp_path):
     (tmp_path / "eval.csv").write_text(sums(3))
     assert sizes(built(tmp_path, "question\na\nb\n", eval_file="eval.csv", verifier="number")) == [2, 3, 0]
@@ -67,7 +72,7 @@ def test_only_the_eval_file_needs_answers(tmp_path):
 def test_columns_are_joined_or_reported_as_not_sent(tmp_path):
     text = "Instruction,Input,answer\nTranslate,chat,cat\nGreet,,hello\n"
     assert pairs(tmp_path, text, prompt_field="instruction + input") == {"Translate\n\nchat": "cat", "Greet": "hello"}
-    assert found(built(tmp_path, text, prompt_field="instruction + input"), "unsent") == (0, [])
+    assert found(built(tmp_path, text, prompt_field="instruction+input"), "unsent") == (0, [])
     assert found(built(tmp_path, text, prompt_field="instruction"), "unsent") == (1, ["prompts.csv, row 2: 'Input'"])
     with pytest.raises(BadInput, match=r"no column 'instruction \+ inptu'"):
         built(tmp_path, text, prompt_field="instruction + inptu")
@@ -113,6 +118,7 @@ def test_opd_data_says_what_another_task_trains_on_and_what_a_size_leaves_uncut(
     recipe.write_text(recipe.read_text() + probe)
     said = " ".join(call("data", "--recipe", recipe).succeeded().out.split())
     assert "own trains on 16 of the prompts that probe is evaluated on" in said
+    assert said.count("quality will say little") == said.count("With only 4 in dev") == 1
     assert "data.dev_size is at its default, 128, which cuts nothing" in said
     tasks = json.loads(call("data", "--recipe", recipe, "--json").succeeded().out)["tasks"]
     assert [each["trained_elsewhere"] for each in tasks.values()] == [{}, {"own": 16}]
@@ -155,6 +161,7 @@ def test_the_decimal_mark_settles_a_doubt(tmp_path):
         ("none", "default", ["Q"]),
         ("exact", "default", ["Q\n\nGive your final answer between <answer> and </answer>."]),
         ("number", "null", ["Q"]),
+        ("none", "简洁回答", ["简洁回答", "Q"]),
         ("number", "Be brief.", ["Be brief.", "Q\n\nPut your final answer within \\boxed{}."]),
         ("number", "End with <answer>.", ["End with <answer>.", "Q"]),
     ],

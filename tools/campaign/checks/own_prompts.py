@@ -20,6 +20,7 @@ from opd.shared.tasks.store import TaskEntry
 _TOKENIZER_FILES = ["config.json", "tokenizer*", "special_tokens_map.json", "vocab.*", "merges.txt", "*.jinja"]
 _SLACK = 8  # for each message: its text may be cut into other tokens beside the template's
 _AT_ONCE = 256
+_FEW_EVALUATED = 10
 
 
 def student_tokenizer(recipe: Recipe, folder: str | None = None) -> Tokenizer | None:
@@ -140,6 +141,8 @@ def report(recipe: Recipe, task: str, entry: TaskEntry) -> str:
     else:
         unused = f" To score against {found['answer_field']!r}, name one." if found["answer_field"] else ""
         lines.append(f"{fields} There is no verifier, so quality is the KL to the teacher.{unused}")
+    if dev < _FEW_EVALUATED:
+        lines.append(f"With only {dev} in dev, quality will say little. Give more rows, or an eval_file with more.")
     return "\n  ".join([*lines, *survey.sentences(found), *_uncut(recipe, entry), _use(recipe, task, entry)])
 
 
