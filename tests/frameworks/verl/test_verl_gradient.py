@@ -48,7 +48,7 @@ def test_the_engine_has_the_plain_gradient_on_two_ranks_with_every_layouts_setti
     for_a_cpu += [f"++{FSDP}.mixed_precision.param_dtype=fp32"]
     by_settings = {}
     for name in (layout.name for layout in builtin_layouts() if layout.nodes):
-        words = overrides(plan_for("verl", name, "opd-caesar")) + for_a_cpu
+        words = overrides(plan_for("verl", name, "qwen3-8b")) + for_a_cpu
         values = dict(word.split("=", 1) for word in words if f"{MODEL}." in word or ".actor." in word)
         by_settings.setdefault(json.dumps(values), (name, words))
     shipped = dict(by_settings.values())
