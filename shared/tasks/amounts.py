@@ -65,6 +65,11 @@ def has_decimal_comma(text: str) -> bool:
     return len(text) <= LONGEST and bool(_WITH_DECIMAL_COMMA.fullmatch(_bare(text)))
 
 
+def point_could_group(text: str) -> bool:
+    """As in `1.500`, and not in `0.500` or `1.50`."""
+    return len(text) <= LONGEST and bool(_COULD_BE_GROUPED.fullmatch(_bare(text).replace(".", ",")))
+
+
 def with_decimal_point(text: str, decimal: str | None) -> str:
     """Raises ValueError where the comma is in doubt. After a dollar or pound sign it is not."""
     if len(text) > LONGEST or ("," not in text and decimal != "comma"):

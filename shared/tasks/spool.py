@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from opd.shared.errors import BadInput, nearest
 from opd.shared.spec.recipe import Task
-from opd.shared.tasks import cells, tables
+from opd.shared.tasks import amounts, cells, tables
 from opd.shared.tasks.answers import INSTRUCTIONS, MARKERS, conclusion
 from opd.shared.tasks.cells import Chat
 from opd.shared.tasks.plug_ins import verifier_named
@@ -36,6 +36,8 @@ class Spool:
         self.verifier = None if verifier == "none" else verifier_named(verifier)
         self._places: dict[str, int] = {}
         self._size = 0
+        self._point_in_doubt: str | None = None
+        self._point_is_decimal = task.decimal is not None or verifier not in ("number", "math")
         self._system = None if source.data.system_prompt == "default" else system_prompt(source.data)
         self._asked, formats = None, []
         if self.verifier:
@@ -68,6 +70,15 @@ class Spool:
         except ValueError as error:
             raise ValueError(f"the answer {text[:60]!r} {error}") from None
 
+    def _weigh_point(self, row: Row, text: str) -> None:
+        """In a file with semicolons, `1.500` may be 1500, unless another answer shows the point to be decimal."""
+        if self._point_is_decimal or not row.has_semicolons or "." not in text or amounts.amount_of(text) is None:
+            return
+        if not amounts.point_could_group(text):
+            self._point_is_decimal = True
+        elif self._point_in_doubt is None:
+            self._point_in_doubt = f"{row.place} {row.number}: the answer {text!r}"
+
     def _entry(self, row: Row, prompt: object, answer: object) -> tuple[int, ...]:
         """Empty for a row that is left out. Raises ValueError."""
         chat, reply = cells.chat_of(prompt)
@@ -80,6 +91,7 @@ class Spool:
             return ()
         given = cells.answer_of(answer, not self.verifier.needs_truth) if self.verifier else ""
         truth = self._truth(given or conclusion(reply))
+        self._weigh_point(row, given)
         is_unscored = truth is None and self.verifier is not None and self.verifier.needs_truth
         if is_unscored:
             self._note("empty_answers", row)
@@ -152,6 +164,11 @@ class Spool:
             raise BadInput(f"{name} holds no prompts. It needs a header such as `prompt,answer`, and rows below it.")
         if not has_prompts or absent:
             raise self._missing(name, "prompt_field", columns)
+        if self._point_in_doubt and not self._point_is_decimal:
+            raise BadInput(
+                f"{self._point_in_doubt} is in a file with semicolons, where a point may group thousands. "
+                "Give the task `decimal: comma` or `decimal: point`."
+            )
         survey["rows"] += count
         self.file.flush()
         added = np.frombuffer(entries, ENTRY)

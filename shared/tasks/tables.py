@@ -32,6 +32,8 @@ class Row(NamedTuple):
     """Such as `prompts.csv, row`, which the number completes."""
     number: int
     cells: dict[str, Any]
+    has_semicolons: bool = False
+    """As spreadsheets save a file where the decimal mark is a comma."""
 
 
 class Digits(str):
@@ -89,7 +91,8 @@ def _sheet(path: Path, text: IO[str], rank: HeaderRank) -> Iterator[Row]:
                     f"Put a cell that holds {delimiter!r} in double quotes, or name the column."
                 )
             if "".join(cells).strip() not in ("", "```"):
-                yield Row(place, number, dict(itertools.zip_longest(header[:width], cells[:width], fillvalue="")))
+                named = dict(itertools.zip_longest(header[:width], cells[:width], fillvalue=""))
+                yield Row(place, number, named, has_semicolons=delimiter == ";")
     except csv.Error as error:
         raise BadInput(
             f"{place} {number + 1}: a quote is left open or stands alone ({error}). "

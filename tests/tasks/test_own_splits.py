@@ -149,6 +149,13 @@ def test_a_doubtful_truth_is_refused_or_left_out(tmp_path, row, words, kept):
     assert len(pairs(tmp_path, sums(3) + row, verifier="number", bad_rows="skip")) == kept
 
 
+def test_a_point_among_semicolons_may_group_thousands(tmp_path):
+    with pytest.raises(BadInput, match=r"row 3: the answer '1\.500' is in a file with semicolons"):
+        built(tmp_path, "prompt;answer\na;7\nb;1.500\n", verifier="number")
+    assert pairs(tmp_path, "prompt;answer\na;1.500\nb;0.25\n", verifier="number") == {"a": "1.500", "b": "0.25"}
+    assert pairs(tmp_path, "prompt,answer\na,7\nb,1.500\n", verifier="number") == {"a": "7", "b": "1.500"}
+
+
 def test_the_decimal_mark_settles_a_doubt(tmp_path):
     text = "prompt;answer\na;1,234\nb;1.500\n"
     assert pairs(tmp_path, text, verifier="number", decimal="comma") == {"a": "1.234", "b": "1500"}
