@@ -65,3 +65,11 @@ def test_a_damaged_model_is_refused_and_nothing_is_written(folders, tmp_path, fa
     with pytest.raises(BadInput, match=fault):
         weights.conform(teacher, base, tmp_path / "fused")
     assert not (tmp_path / "fused").exists()
+
+
+@pytest.mark.parametrize("larger", [{"num_hidden_layers": 3}, {"num_experts": 16}, {"hidden_size": 32}])
+def test_a_larger_teacher_is_not_cut_to_the_bases_layout(folders, tmp_path, larger):
+    config = moe(0).config
+    config.update(larger)
+    transformers.Qwen3MoeForCausalLM(config).save_pretrained(tmp_path / "larger")
+    assert not weights.needs_fusing(tmp_path / "larger", folders[1])
