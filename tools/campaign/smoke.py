@@ -57,9 +57,10 @@ def for_service(recipe: Recipe) -> Recipe:
 
 
 def for_queue(spec: Spec) -> Site:
-    """Short limits, and one benchmark engine of the full run's size."""
+    """Short limits, and one benchmark engine of the size that the full run's widest model takes."""
     site = spec.site
-    gpus = site.benchmark.gpus or Fleet.of(spec).tensor_parallel
+    widths = (Fleet.of(spec).for_model(name, spec).tensor_parallel for name in spec.recipe.models)
+    gpus = site.benchmark.gpus or max(widths)
     short = {
         "time_limit": site.time_limit and limit_s(site, site.time_limit),
         "slurm": site.slurm.model_copy(update={"max_resumes": site.smoke.max_resumes}),
