@@ -4,7 +4,7 @@ student:
 example_tasks: true
 tasks:
   help_desk:
-    file: smol.csv  # written by a language model
+    file: smol.jsonl  # written by a language model
     verifier: none
     teacher: {model: HuggingFaceTB/SmolLM2-360M-Instruct}
 data:
@@ -20,6 +20,6 @@ optimizer:
 sampling:
   thinking: false
   context_tokens: 2048
-  response_tokens: 32
+  response_tokens: 16
 benchmark:
-  samples: 2
+  samples: 3
