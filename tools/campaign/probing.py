@@ -14,7 +14,7 @@ from opd.shared.plan import Plan, Process, python_module
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.supervisor import is_ready
 from opd.shared.spec.spec import Spec
-from opd.shared.tasks.problems import messages, system_prompt
+from opd.shared.tasks.problems import is_own, messages, system_prompt
 
 NAME = "probe"
 
@@ -50,7 +50,8 @@ def probe_teachers(run: RunFolder, base: str, targets: list[tuple[str, str]]) ->
         )
         # A language model can repeat the question. A miniature cannot, but knows its target.
         responses = [tokenizer.encode(text, add_special_tokens=False) for text in (problem.question, target(problem))]
-        if problem.answer is None and len(tokenizer) < LEAST_VOCABULARY:  # it has no target, and so writes its own
+        is_target_unknown = problem.answer is None or is_own(problem)  # a file holds no working
+        if is_target_unknown and len(tokenizer) < LEAST_VOCABULARY:  # it then writes its own
             (own,) = EngineClient(url).write_tokens(prompt, recipe.sampling, 0, 1)
             responses += [own.tokens] if len(own.tokens) > 1 else []
         texts = [(prompt, response[: max(2, min(64, recipe.sampling.response_tokens))]) for response in responses]
