@@ -1,5 +1,6 @@
 """The experiment itself: the student learns from the right teachers, and only from them."""
 
+import csv
 import json
 import os
 import statistics
@@ -7,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from opd.shared.tasks.store import Store
 from support.commands import assert_whole, case_study, opd, sets
 from support.servers import builtin
 
@@ -125,14 +127,35 @@ def test_a_checkpoint_scores_the_same_when_benchmarked_alone(mini_run, tmp_path)
 
 def test_a_task_and_its_teacher_are_added_in_yaml_alone(tmp_path):
     (tmp_path / "sums.yaml").write_text(
-        "extends: mini\nupdates: 3\ntasks:\n  caesar_cipher: false\n  simple_geometry: false\n  chain_sum:\n"
+        "extends: mini\nupdates: 500\ntasks:\n  caesar_cipher: false\n  simple_geometry: false\n  chain_sum:\n"
         "    options: {min_terms: 2, max_terms: 2, min_digits: 1, max_digits: 1}\n    teacher: miniature:chain_sum\n"
     )
     study = case_study(campaign(tmp_path / "run", "--recipe", tmp_path / "sums.yaml"))
-    assert [list(row["train_score"]) for row in study["updates"]] == [["chain_sum"]] * 3
-    assert all(row["reverse_kl"] > 0.05 and row["grad_norm"] > 0 for row in study["updates"])
+    assert [list(row["train_score"]) for row in study["updates"]] == [["chain_sum"]] * 500
+    assert all(row["reverse_kl"] > 0.05 and row["grad_norm"] > 0 for row in study["updates"][:3])
     base, teacher = (study["summary"]["benchmarks"][model]["chain_sum"] for model in ("base", "teacher-chain_sum"))
     assert teacher["avg@8"] > base["ci95"][1]
+    scores = [row["train_score"]["chain_sum"] for row in study["updates"]]
+    assert statistics.mean(scores[-10:]) > statistics.mean(scores[:10]) + 0.25  # each mean is of 1,280 responses
+    assert gain_and_gap_closed(tmp_path / "run", "chain_sum")[0] > 0.1
+
+
+def test_geometry_from_a_csv_trains_as_well_as_the_built_in_task(mini_run, tmp_path):
+    task, models = "simple_geometry", mini_run / "models"
+    for split in ("train", "dev"):
+        with (tmp_path / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
+            rows = [(each.question, each.answer) for each in Store(mini_run / "data").read(task, split)]
+            csv.writer(file).writerows([("question", "answer"), *rows])
+    same = {"student__model": models / "base", "tasks__caesar_cipher": "false", "updates": 150}
+    built_in = campaign(tmp_path / "built-in", **same, tasks__simple_geometry__teacher=models / task)
+    files = f"file: '{tmp_path}/train.csv', eval_file: '{tmp_path}/dev.csv'"
+    own = f"{{{files}, verifier: number, teacher: '{models / task}'}}"
+    from_csv = campaign(tmp_path / "csv", **same, tasks__simple_geometry="false", tasks__angles=own)
+    wanted, found = gain_and_gap_closed(built_in, task)[0], gain_and_gap_closed(from_csv, "angles")[0]
+    assert found > 0.2
+    assert found > wanted - 0.2  # the same problems in another order, while the score still rises steeply
+    ours, theirs = (case_study(run)["summary"]["benchmarks"]["base"] for run in (from_csv, built_in))
+    assert ours["angles"]["avg@8"] == pytest.approx(theirs[task]["avg@8"], abs=0.06)
 
 
 @pytest.mark.hub
