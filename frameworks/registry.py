@@ -21,18 +21,19 @@ CLUSTER_FRAMEWORKS = ("miles", "slime", "verl", "prime-rl", "nemo-rl")
 """What `all` stands for."""
 
 
-def _available() -> dict[str, EntryPoint]:
+def _available(wanted: str) -> dict[str, EntryPoint]:
+    """Other packages are searched only for a name that is not ours: that reads a file of every one installed."""
     ours = {name: EntryPoint(name, target, GROUP) for name, target in _BUILT_IN.items()}
-    return {entry.name: entry for entry in entry_points(group=GROUP)} | ours
+    return ours if wanted in ours else {entry.name: entry for entry in entry_points(group=GROUP)} | ours
 
 
 def canonical_name(name: str) -> str:
-    return choose("framework", name, _available())
+    return choose("framework", name, _available(name))
 
 
 def adapter_for(name: str) -> Adapter:
     try:
-        adapter: Adapter = _available()[canonical_name(name)].load()()
+        adapter: Adapter = _available(name)[canonical_name(name)].load()()
     except ModuleNotFoundError as error:
         raise BadInput(f"The adapter for {name} cannot be loaded: {error}.") from None
     return adapter

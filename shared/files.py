@@ -49,6 +49,8 @@ def as_text(
 
 
 def decode_text(data: bytes, name: object) -> str:
+    if data.isascii() and b"\0" not in data:  # as our own files are, of which `opd list` reads thousands
+        return data.decode()
     try:
         return as_text(io.BytesIO(data), newline="").read()
     except UnicodeDecodeError as error:
