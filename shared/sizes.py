@@ -13,3 +13,7 @@ def size_texts(one: float, other: float) -> tuple[str, str]:
     """Each in the unit that suits it, with as many digits as tell the two apart."""
     pairs = [(_text(one, digits), _text(other, digits)) for digits in range(10)]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
+
+
+def size_text(size: float) -> str:
+    return _text(size, 0)

@@ -63,6 +63,8 @@ class Record(BaseModel):
     """How many changes the recipe had had when the last stage ended. None while there is work left."""
     failure: str | None = None
     """What ended the latest command, if it failed."""
+    cleaned_at: float | None = None
+    """When `opd clean` deleted the states that training could go on from."""
     last_seen: dict[str, float] = Field(default_factory=dict)
     """Of each attempt that was killed before it had an outcome."""
     copies: dict[str, JsonValue] = Field(default_factory=dict)

@@ -23,11 +23,11 @@ def executor_for(layout: Layout) -> Executor:
     return _named(layout.place.executor)
 
 
-def executor_of(run: RunFolder) -> Executor:
+def executor_of(run: RunFolder, spec: Spec | None = None) -> Executor:
     """The one that has the run now. Until its jobs are submitted, a cluster run is a command on this machine."""
     if jobs_folder(run).exists():
         return _named("slurm")
-    place = run.read_spec().layout.place
+    place = (spec or run.read_spec()).layout.place
     return _named("local" if place.has_slurm else place.executor)
 
 
