@@ -8,7 +8,7 @@ import typer
 
 from opd import __version__
 from opd.shared.errors import OpdError, RunFailed
-from opd.tools.commands import analyse, benchmark, data, estimate, hosted, options, run, watch
+from opd.tools.commands import after, analyse, benchmark, data, estimate, hosted, options, run, watch
 
 app = typer.Typer(
     cls=options.Group,
@@ -26,6 +26,7 @@ app.command("cancel")(watch.cancel)
 app.command("diagnose")(watch.diagnose)
 app.command("benchmark")(benchmark.benchmark)
 analyse.register(app)
+after.register(app)
 hosted.register(app)
 app.command("data")(data.data)
 for command in app.registered_commands:

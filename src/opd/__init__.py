@@ -10,12 +10,17 @@ from typing import TYPE_CHECKING
 from opd.moved import Finder
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "RunFailed", "benchmark", "case_study", "compare", "estimate", "plan", "run", "runs", "status"]
+__all__ = ["BadInput", "RunFailed", "benchmark", "case_study", "clean", "compare", "estimate", "export", "list_runs", "pack", "plan", "run", "runs", "samples", "status"]
 
 sys.meta_path.insert(0, Finder)
 
 _HOMES = {
     "opd.shared.errors": ("BadInput", "RunFailed"),
+    "opd.tools.after.cleaning": ("clean",),
+    "opd.tools.after.exporting": ("export",),
+    "opd.tools.after.listing": ("list_runs",),
+    "opd.tools.after.packing": ("pack",),
+    "opd.tools.after.samples": ("samples",),
     "opd.tools.estimating": ("estimate",),
     "opd.tools.results": ("benchmark", "case_study", "compare", "runs"),
     "opd.tools.running": ("plan", "run", "status"),
@@ -23,6 +28,11 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from opd.shared.errors import BadInput, RunFailed
+    from opd.tools.after.cleaning import clean
+    from opd.tools.after.exporting import export
+    from opd.tools.after.listing import list_runs
+    from opd.tools.after.packing import pack
+    from opd.tools.after.samples import samples
     from opd.tools.estimating import estimate
     from opd.tools.results import benchmark, case_study, compare, runs
     from opd.tools.running import plan, run, status
