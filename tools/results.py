@@ -10,7 +10,7 @@ from opd.shared.errors import BadInput, choose, same_name
 from opd.shared.files import user_path
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.loader import load_spec
-from opd.tools.analysis import imported
+from opd.tools.analysis import archives, imported
 from opd.tools.analysis.case_study import Assumptions, analyse, save, save_as
 from opd.tools.analysis.comparison import report_of
 from opd.tools.analysis.entries import Member, entries_of
@@ -26,10 +26,18 @@ Targets = Mapping[str, float] | None
 """The score whose time and cost are given, by task. The key "" stands for every trained task."""
 
 
+def _runs_at(path: str | Path) -> list[RunFolder]:
+    from opd.tools.campaign.run_sets import runs_in
+
+    if not (found := runs_in(archives.folder_of(path))):
+        raise BadInput(f"No run of the set {path} has begun.")
+    return found
+
+
 def _members(paths: Sequence[str | Path], prices: Prices, targets: Targets) -> list[Member]:
     if not all(usd >= 0 for usd in (prices or {}).values()) or not all(0 <= s <= 1 for s in (targets or {}).values()):
         raise BadInput("A price must be 0 or more, and a target a score from 0 to 1.")
-    folders = [RunFolder.existing(Path(path)) for path in paths]
+    folders = [folder for path in paths for folder in _runs_at(path)]
     specs = [folder.read_spec() for folder in folders]
     gpus = {name for spec in specs for name in spec.site.gpus}
     tasks = {task for spec in specs for task in spec.recipe.tasks}
@@ -46,6 +54,11 @@ def output_file(usual: Path, out: str | Path | None) -> Path:
         return usual
     path = user_path(Path(out))
     return path if path.suffix.lower() == usual.suffix and not path.is_dir() else path / usual.name
+
+
+def out_for(run: str | Path, out: str | Path | None, name: str) -> str | Path | None:
+    """Internal. What a run folder would hold goes beside its archive."""
+    return archives.beside(run, name) if out is None and archives.is_archive(run) else out
 
 
 @contextlib.contextmanager
@@ -68,7 +81,8 @@ def case_study(
     out: str | Path | None = None,
 ) -> Study:
     """One run's numbers, from its records. `write` stores them as RUN/case-study.json and .csv, and `out` elsewhere."""
-    (member,) = _members([run], prices, targets)
+    (member,) = _members([archives.one_run(run).path], prices, targets)
+    out = out_for(run, out, member.run.case_study.name) if write else out
     with writing(path := output_file(member.run.case_study, out)):
         if out is not None:
             save_as(member.typed, path)

@@ -142,6 +142,11 @@ def refuse_lost_weights(spec: Spec, run: RunFolder) -> None:
     record, point = Record.of(run.path), adapter_for(spec.framework).resume_point(run)
     if record.trained >= spec.recipe.updates and run.checkpoint(spec.recipe.updates).exists():
         return
+    if record.cleaned_at is not None and record.trained < spec.recipe.updates:
+        raise BadInput(
+            f"{run.path} cannot be trained further: `opd clean` has deleted its optimizer state. Choose another --out. "
+            f"To start from its weights, add --set student.model={run.checkpoint(record.trained)}"
+        )
     if point < record.trained or point == 0 < record.saved:
         update = max(record.trained, record.saved)
         raise BadInput(

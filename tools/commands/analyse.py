@@ -59,11 +59,14 @@ def _targets(given: list[str] | None) -> dict[str, float]:
 
 def case_study(run: options.Run, price: Prices = None, target: Targets = None, out: Out = None) -> None:
     """Write RUN/case-study.json and .csv from the run's records. Works on a run in progress."""
+    from opd.shared.run_folder import RunFolder
     from opd.tools import results
     from opd.tools.report.summary import print_summary
 
     (member,) = results.case_study(run, prices=_prices(price), targets=_targets(target), write=True, out=out).members
-    print_summary(member.typed, member.run, results.output_file(member.run.case_study, out))
+    usual = member.run.case_study
+    saved = results.output_file(usual, results.out_for(run, out, usual.name))
+    print_summary(member.typed, RunFolder(user_path(run)), saved)
 
 
 def plot(run: options.Run, price: Prices = None, out: Out = None) -> None:
@@ -72,7 +75,8 @@ def plot(run: options.Run, price: Prices = None, out: Out = None) -> None:
     from opd.tools.report.dashboard import write_dashboard
 
     (member,) = results.case_study(run, prices=_prices(price)).members
-    with results.writing(path := results.output_file(member.run.dashboard, out)):
+    usual = member.run.dashboard
+    with results.writing(path := results.output_file(usual, results.out_for(run, out, usual.name))):
         write_dashboard(member.typed, path)
     print(path)
 
