@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opd.shared.errors import BadInput, choose
+from opd.shared.errors import BadInput
 from opd.shared.files import user_path
 from opd.shared.plan import Plan
 from opd.shared.spec.spec import Spec
@@ -13,6 +13,8 @@ from opd.tools.campaign import resolve, run_sets
 from opd.tools.campaign.campaign import run_members
 from opd.tools.campaign.executors import write_and_show
 from opd.tools.campaign.executors.progress import Status
+from opd.tools.campaign.forecast import Forecast, show_costs
+from opd.tools.campaign.order import Order
 from opd.tools.campaign.parity import show_parity
 from opd.tools.campaign.status import follow, status_of
 from opd.tools.report.terminal import silenced
@@ -29,28 +31,13 @@ class Planned:
     """Where they were written."""
 
 
-def _specs(
-    frameworks: str,
-    layout: str | Path,
-    recipe: str | Path | None,
-    site: str | Path | None,
-    settings: Sequence[str],
-    budget: float | str | None,
-    *,
-    smoke: bool,
-    needs_site: bool,
-    executor: str | None = None,
-    out: str | Path | None = None,
-) -> list[Spec]:
-    if isinstance(settings, str):
-        raise BadInput(f"settings is a list: write [{settings!r}].")
-    if budget is not None:
-        settings = [*settings, f"site.max_usd={str(budget).removeprefix('$')}"]
-    if executor is not None:
-        settings = [*settings, f"layout.executor={choose('executor', executor, ('local', 'slurm'))}"]
-    recipe, site = (None if each is None else str(each) for each in (recipe, site))
-    folder = None if out is None else Path(out)
-    return resolve.resolve_all(frameworks, str(layout), recipe, site, settings, needs_site, smoke, out=folder)
+def _compared(order: Order, specs: list[Spec], folder: Path | None, forecast: Forecast) -> Planned:
+    plans, refused = show_parity(specs, folder, lambda spec: forecast.refuse_misfit(order, spec, None, only_plans=True))
+    accepted = [spec for spec in specs if spec.framework in plans]
+    show_costs({spec.framework: forecast.of(spec) for spec in accepted}, "framework", cheapest_first=True)
+    for spec in accepted:
+        forecast.warn(spec, None, f"{spec.framework}: ")
+    return Planned(plans, refused, folder)
 
 
 def plan(
@@ -64,27 +51,22 @@ def plan(
     smoke: bool = False,
     budget: float | str | None = None,
     executor: str | None = None,
+    like: str | Path | None = None,
+    ignore_memory: bool = False,
     verbose: bool = False,
 ) -> Planned:
     """What `opd plan` writes, with its options. `frameworks` is one name, several with commas, or `all`."""
     folder = None if out is None else user_path(Path(out))
     with contextlib.nullcontext() if verbose else silenced():
-        specs = _specs(
-            frameworks,
-            layout,
-            recipe,
-            site,
-            settings,
-            budget,
-            smoke=smoke,
-            needs_site=False,
-            executor=executor,
-            out=out,
-        )
+        order = Order.of(frameworks, layout, recipe, site, settings, smoke, out, budget, executor)
+        specs, forecast = order.specs(), Forecast(like, ignore_memory)
         if len(specs) > 1:
-            return Planned(*show_parity(specs, folder), folder)
+            return _compared(order, specs, folder, forecast)
         ((spec, own),) = resolve.members_of(specs, 1, folder)
-        return Planned({spec.framework: write_and_show(spec, own)}, {}, own.path)
+        forecast.refuse_misfit(order, spec, own, only_plans=True)
+        written = write_and_show(spec, own)
+        forecast.show(spec, own)
+        return Planned({spec.framework: written}, {}, own.path)
 
 
 def run(
@@ -101,17 +83,18 @@ def run(
     detach: bool = False,
     allow_recipe_change: bool = False,
     executor: str | None = None,
+    like: str | Path | None = None,
+    ignore_memory: bool = False,
     verbose: bool = False,
 ) -> list[Path]:
     """What `opd run` does, with its options. Returns the folder of each run. Called again, it resumes."""
     if not 1 <= seeds <= MOST_SEEDS:
         raise BadInput(f"seeds is how many seeds to run, from 1 to {MOST_SEEDS}.")
     with contextlib.nullcontext() if verbose else silenced():
-        specs = _specs(
-            frameworks, layout, recipe, site, settings, budget, smoke=smoke, needs_site=True, executor=executor, out=out
-        )
-        members = resolve.members_of(specs, seeds, None if out is None else Path(out))
-        run_members(members, allow_recipe_change, detach)
+        order = Order.of(frameworks, layout, recipe, site, settings, smoke, out, budget, executor)
+        specs, forecast = replace(order, needs_site=True).specs(), Forecast(like, ignore_memory)
+        members = resolve.members_of(specs, seeds, order.out)
+        run_members(members, allow_recipe_change, detach, forecast=forecast, order=order)
     return [each.path for _, each in members]
 
 

@@ -9,6 +9,8 @@ from opd.tools.campaign import record, run_sets
 from opd.tools.campaign.chain import Chain
 from opd.tools.campaign.executors import executor_for
 from opd.tools.campaign.executors.interface import Failures, Member
+from opd.tools.campaign.forecast import Forecast
+from opd.tools.campaign.order import Order
 from opd.tools.campaign.stored_spec import changes, is_done_as
 from opd.tools.report.terminal import say
 
@@ -23,11 +25,21 @@ def _attach(spec: Spec, run: RunFolder, is_set: bool) -> None:
     say(f"{run.path} was submitted already, and keeps the site and budget that it had then.")
 
 
-def run_members(members: Sequence[Member], allow_change: bool = False, detach: bool = False) -> None:
+def run_members(
+    members: Sequence[Member],
+    allow_change: bool = False,
+    detach: bool = False,
+    *,
+    forecast: Forecast | None = None,
+    order: Order | None = None,
+) -> None:
     """A member that is refused or fails does not stop the others."""
     failures: Failures = {}
+    forecast = forecast or Forecast()
+    members = [(forecast.to_run(spec), run) for spec, run in members]
     folder, layout = members[0][1].path.parent, members[0][0].layout
     executor, is_set = executor_for(layout), len(members) > 1
+    executor.when_opened = forecast.keep
     earlier = run_sets.members(folder) if is_set else []
     is_under_way = any(Chain.of(run).is_active() for run in {*earlier, *(run for _, run in members)})
     unfinished = sum(not record.is_finished(run) for _, run in members)
@@ -40,6 +52,9 @@ def run_members(members: Sequence[Member], allow_change: bool = False, detach: b
                 say(f"{run.path} is done, so only its report is made again.")
             else:
                 executor.check(spec, run, members=unfinished or 1)
+                if order:
+                    forecast.refuse_misfit(order, spec, run)
+                forecast.show(spec, run)
             executor.prepare(spec, run, allow_change)
         except OpdError as error:
             failures[run] = error

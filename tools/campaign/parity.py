@@ -1,7 +1,7 @@
 """`opd plan all`: the recipe's fields by frameworks, each the same or a deviation with its reason."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opd.shared.errors import BadInput
@@ -87,15 +87,19 @@ def _write(folder: Path, spec: Spec, plans: dict[str, Plan], refusals: dict[str,
     say(f"Table: {folder / _FILE}. Plans: {folder / 'FRAMEWORK' / 'plan'}")
 
 
-def show_parity(specs: Sequence[Spec], out: Path | None) -> tuple[dict[str, Plan], dict[str, str]]:
+def show_parity(
+    specs: Sequence[Spec], out: Path | None, check: Callable[[Spec], None] = lambda spec: None
+) -> tuple[dict[str, Plan], dict[str, str]]:
     """`specs` differ in their framework alone, and in the layout's values for it.
 
-    With `out`, the table and each plan are written there. Returns the plans and the refusals, by framework.
+    With `out`, the table and each plan are written there. `check` may refuse a spec.
+    Returns the plans and the refusals, by framework.
     """
     folder = _folder(out) if out else None
     plans, refusals = {}, {}
     for spec in specs:
         try:
+            check(spec)
             plans[spec.framework] = preview(spec, RunFolder((folder or Path("runs").absolute()) / spec.framework))
         except BadInput as error:
             refusals[spec.framework] = " ".join(str(error).splitlines())

@@ -137,15 +137,25 @@ def as_smoke(spec: Spec) -> Spec:
     return executor_for(spec.layout).for_smoke(spec)
 
 
-def _begun(spec: Spec, frameworks: list[str], out: Path | None) -> RunFolder | None:
-    """The run that this would resume: one on its own, or the first of its framework in a set."""
+def _usual_folders(spec: Spec, frameworks: list[str], out: Path | None) -> list[Path]:
+    """Of a run on its own, and of the first of its framework in a set."""
     rest = (spec.layout.name, spec.recipe.name)
     alone = [out or default_folder(spec.framework, *rest)] if len(frameworks) == 1 else []
     member = (out or default_folder("set", "+".join(frameworks), *rest)) / f"{spec.framework}-seed{spec.recipe.seed}"
-    for run in (RunFolder(user_path(path)) for path in (*alone, member)):
+    return [*alone, member]
+
+
+def _begun(folders: list[Path]) -> RunFolder | None:
+    for run in (RunFolder(user_path(path)) for path in folders):
         if run.spec_path.exists() and (record.has_begun(run) or jobs_folder(run).exists()):
             return run
     return None
+
+
+def framework_names(frameworks: str) -> list[str]:
+    """`frameworks` is one name, several with commas, or `all`."""
+    given = CLUSTER_FRAMEWORKS if frameworks.lower() == "all" else frameworks.replace(",", " ").split() or [frameworks]
+    return list(dict.fromkeys(map(canonical_name, given)))
 
 
 def resolve_all(
@@ -159,11 +169,12 @@ def resolve_all(
     check_data: bool = True,
     *,
     out: Path | None = None,
+    member: Callable[[Spec], Path] | None = None,
+    said: set[str] | None = None,
 ) -> list[Spec]:
-    """`frameworks` is one name, several with commas, or `all`. A run in `out` keeps what it began on."""
-    given = CLUSTER_FRAMEWORKS if frameworks.lower() == "all" else frameworks.replace(",", " ").split() or [frameworks]
-    recipe = recipe or _local_recipe(given, layout, settings)
-    names, notes = list(dict.fromkeys(map(canonical_name, given))), set[str]()
+    """A run keeps what it began on: the one in `out`, or in the folder that `member` gives. `said` is not repeated."""
+    names, notes = framework_names(frameworks), set[str]() if said is None else said
+    recipe = recipe or _local_recipe(names, layout, settings)
 
     def tell(note: str) -> None:
         if note not in notes:
@@ -171,13 +182,14 @@ def resolve_all(
             say(note)
 
     def begun(spec: Spec) -> RunFolder | None:
-        return _begun(spec.model_copy(update={"recipe": with_resume(spec.recipe)}) if smoke else spec, names, out)
+        spec = spec.model_copy(update={"recipe": with_resume(spec.recipe)}) if smoke else spec
+        return _begun([member(spec)] if member else _usual_folders(spec, names, out))
 
     specs = [
         resolve(name, layout, recipe, site, settings, needs_site, check_data, begun=begun, tell=tell) for name in names
     ]
     for warning in specs[0].site.warnings():
-        say(f"Warning: {warning}")
+        tell(f"Warning: {warning}")
     return [as_smoke(spec) if smoke else spec for spec in specs]
 
 

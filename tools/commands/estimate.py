@@ -9,8 +9,6 @@ import typer
 from opd.shared.errors import BadInput
 from opd.tools.commands import options, run
 
-Like = Annotated[Path | None, typer.Option(metavar="RUN", help="Fit on a finished run, a smoke run or an import.")]
-
 
 def _against_published(check: Path | None, fit: bool, as_json: bool) -> None:
     from opd.shared.files import user_path
@@ -32,7 +30,7 @@ def estimate(
     recipe: options.Recipe = None,
     site: options.Site = None,
     settings: options.Settings = None,
-    like: Like = None,
+    like: run.Like = None,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="Whose disk to judge. Nothing is written.")] = None,
     smoke: run.Smoke = False,
     budget: run.Budget = None,

@@ -25,6 +25,10 @@ Budget = Annotated[
 Executor = Annotated[
     str | None, typer.Option(metavar="local", help="Run a layout of one node on this machine's GPUs, without Slurm.")
 ]
+Like = Annotated[
+    Path | None, typer.Option(metavar="RUN", help="Fit the estimate on a finished run, a smoke run or an import.")
+]
+IgnoreMemory = Annotated[bool, typer.Option("--ignore-memory", help="Go on although it is not expected to fit.")]
 
 
 def run(
@@ -42,6 +46,8 @@ def run(
         bool, typer.Option("--allow-recipe-change", help="Resume although the recipe has changed, and record that.")
     ] = False,
     executor: Executor = None,
+    like: Like = None,
+    ignore_memory: IgnoreMemory = False,
 ) -> None:
     """Check, prepare, train, export, benchmark and report. Run again, it resumes."""
     from opd.tools import running
@@ -59,6 +65,8 @@ def run(
         detach=detach,
         allow_recipe_change=allow_recipe_change,
         executor=executor,
+        like=like,
+        ignore_memory=ignore_memory,
         verbose=True,
     )
 
@@ -73,8 +81,10 @@ def plan(
     smoke: Smoke = False,
     budget: Budget = None,
     executor: Executor = None,
+    like: Like = None,
+    ignore_memory: IgnoreMemory = False,
 ) -> None:
-    """Write the plan, and print its placement, deviations and cost ceiling. For several frameworks, their parity."""
+    """Write the plan, and print its placement, deviations and estimate. For several frameworks, parity and costs."""
     from opd.tools import running
 
     running.plan(
@@ -87,5 +97,7 @@ def plan(
         smoke=smoke,
         budget=budget,
         executor=executor,
+        like=like,
+        ignore_memory=ignore_memory,
         verbose=True,
     )

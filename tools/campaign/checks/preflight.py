@@ -10,20 +10,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from opd.frameworks.common.layouts import gpus_by_node
 from opd.frameworks.registry import adapter_for
 from opd.shared.engines.servers import site_flags
 from opd.shared.errors import BadInput
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.run_models import Models
-from opd.shared.runtime import host_memory, slurm
+from opd.shared.runtime import slurm
 from opd.shared.runtime.containers import container_of
 from opd.shared.sizes import size_texts
 from opd.shared.spec.cluster import Runtime
 from opd.shared.spec.recipe import MINIATURE, is_folder
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.checks import teacher_prompts
+from opd.tools.campaign.checks import memory, teacher_prompts
 from opd.tools.campaign.models import IS_THE_STUDENT, teacher_findings, used_runtimes
 from opd.tools.campaign.preview import preview
 from opd.tools.evaluation.serving import Fleet
@@ -183,19 +182,6 @@ def _disk_findings(needs: list[tuple[str, Path, int]]) -> Iterator[str]:
             yield f"The disk has {had} free, but needs about {wanted} for {listing}. Make room, or use another disk."
 
 
-def _memory_findings(spec: Spec, student: str | None) -> Iterator[str]:
-    """Against the largest node that the job could get. Each node checks its own memory as well."""
-    if not (student and spec.layout.nodes):
-        return
-    is_here = not spec.layout.place.has_slurm
-    if has := host_memory.usable_bytes() if is_here else slurm.most_memory(spec.site.slurm):
-        gpus = max(gpus_by_node(spec.layout, spec.recipe, "trainer"))
-        where = "This machine" if is_here else "The largest node that Slurm lists"
-        found = host_memory.save_finding(spec, Path(student), gpus, has, where)
-        if found and found.switch:
-            yield found.reason
-
-
 def model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
     from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -213,7 +199,7 @@ def model_findings(spec: Spec, run: RunFolder, members: int) -> Iterator[str]:
     absent = {name for name, folder in folders.items() if not any(Path(folder).glob("*.safetensors"))}
     if left:
         yield from teacher_prompts.prompt_findings(spec, folders)
-        yield from _memory_findings(spec, None if "base" in absent else folders.get("base"))
+        yield from memory.node_findings(spec, None if "base" in absent else folders.get("base"))
     count = len(left) * members
     each_checkpoint = sizes.get("base", 0) * (3 if adapter.runs_on_cpu else _CHECKPOINT_FACTOR)
     yield from _disk_findings(

@@ -2,7 +2,7 @@
 
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from opd.frameworks.registry import adapter_for
@@ -33,6 +33,10 @@ class Executor(ABC):
     needs_site = False
     takes_local_recipe = False
     """Whether an adapter's `local_recipe` takes the place of `mini`."""
+
+    def __init__(self) -> None:
+        self.when_opened: Callable[[Spec, RunFolder], None] = lambda spec, run: None
+        """Called under the run's lock, once its folder has taken the spec."""
 
     def for_smoke(self, spec: Spec) -> Spec:
         layout = spec.layout.model_copy(update={"save_optimizer": True})  # its resume needs the optimizer

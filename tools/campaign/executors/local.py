@@ -85,6 +85,7 @@ class Local(Executor):
     def run_one(self, spec: Spec, run: RunFolder, allow_change: bool) -> None:
         with locked(run.path) as lock:
             campaign = opened(spec, run, lock, allow_change)
+            self.when_opened(spec, run)
             with resumable(), recorded(run):
                 for stage in stages_ahead(run).values():
                     stage(campaign)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from opd.hosted.access import access_to
@@ -65,7 +66,9 @@ def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float)
         left.run(session)
 
 
-def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
+def run_hosted(
+    spec: Spec, run: RunFolder, allow_change: bool = False, when_opened: Callable[[Spec, RunFolder], None] | None = None
+) -> None:
     os.environ["TINKER_TELEMETRY"] = "0"  # for both SDKs, whose reports would carry our errors and stack traces
     adapter, plan = planned(spec, run)
     adapter.check_installed(spec)
@@ -82,6 +85,8 @@ def run_hosted(spec: Spec, run: RunFolder, allow_change: bool = False) -> None:
             raise BadInput(f"{run.path} holds {saved.made_by}, not {lora_identity(spec)}. Choose another --out.")
         store_spec(run, spec, adapter, allow_change)
         run.write_plan(plan)
+        if when_opened:
+            when_opened(spec, run)
         show_deviations(spec, plan)
         say(f"Run folder: {run.path}")
         campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
@@ -114,7 +119,7 @@ class Hosted(Local):
         """Its checks need the run's lock and its books, so they are the first part of `run_hosted`."""
 
     def run_one(self, spec: Spec, run: RunFolder, allow_change: bool) -> None:
-        run_hosted(spec, run, allow_change)
+        run_hosted(spec, run, allow_change, self.when_opened)
 
     def spend(self, run: RunFolder, spec: Spec, is_running: bool) -> float | None:
         return spent_usd(run)

@@ -45,6 +45,7 @@ class Slurm(Executor):
     def prepare(self, spec: Spec, run: RunFolder, allow_change: bool) -> None:
         with locked(run.path) as lock:
             opened(spec, run, lock, allow_change)
+            self.when_opened(spec, run)
         if not record.needs_only_report(run):
             check_prompts(run, spec)
         advance.rearm(run)
