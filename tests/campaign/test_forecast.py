@@ -25,22 +25,26 @@ SMALL_GPUS = "site.gpus.H100.memory_gb=16"
         ("miles h100x3 --set layout.trainer.cpu_optimizer=false", "--set layout.trainer.cpu_optimizer=true"),
         ("verl h100x3 --set layout.teacher.memory_fraction=0.3", "--set layout.teacher.memory_fraction=0.8"),
         ("verl h100x3 --set layout.gpu=A100-40GB", "layout.teacher.tensor_parallel=4"),
-        ("reference h100x1", "layout b200x1"),
+        (f"verl h100x3 --set {SMALL_GPUS}", "layout b200x2"),
     ],
 )
 def test_a_misfit_is_refused_with_a_change_that_plans(call, tmp_path, asked, change):
-    words = [*asked.split(), "--site=example", *(["--set=name=mine"] if "reference" in asked else [])]
+    words = [*asked.split(), "--site=example"]
     refusal = call("plan", *words).refused("does not fit in memory", change, "--ignore-memory").err
     assert not (tmp_path / "runs").exists()
     mend = shlex.split(next(line for line in refusal.splitlines() if line.startswith("It fits with")))[3:]
     mended = [words[0], mend[1], *words[2:]] if mend[0] == "layout" else [*words, *mend]
     assert "does not fit" not in call("plan", *mended).succeeded().out
-    assert "does not fit" in call("plan", *words, "--ignore-memory").succeeded().out
+    assert "Warning: " + words[0] + " on h100x3 does not fit" in call("plan", *words, "--ignore-memory").out
 
 
 @pytest.mark.parametrize("layout", ["local", "h100x3"])
 def test_a_built_in_recipe_is_still_planned_for_the_reference(call, layout):
     assert "`opd run` refuses it" in call("plan", "reference", layout, "--recipe=mopd").succeeded().out
+
+
+def test_the_option_overrides_the_refusal(call):
+    call("plan", "miles", "h100x3", "--set=layout.trainer.cpu_optimizer=false", "--ignore-memory").succeeded()
 
 
 def test_a_run_that_has_trained_is_not_refused(tmp_path):

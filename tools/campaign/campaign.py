@@ -8,7 +8,7 @@ from opd.shared.spec.spec import Spec
 from opd.tools.campaign import record, run_sets
 from opd.tools.campaign.chain import Chain
 from opd.tools.campaign.executors import executor_for
-from opd.tools.campaign.executors.interface import Failures, Member
+from opd.tools.campaign.executors.interface import Executor, Failures, Member
 from opd.tools.campaign.forecast import Forecast
 from opd.tools.campaign.order import Order
 from opd.tools.campaign.stored_spec import changes, is_done_as
@@ -23,6 +23,22 @@ def _attach(spec: Spec, run: RunFolder, is_set: bool) -> None:
         listing = "".join(f"  {change}\n" for change in found)
         raise BadInput(f"{run.path} has jobs in Slurm, with other settings:\n{listing}Stop them with `opd cancel`.")
     say(f"{run.path} was submitted already, and keeps the site and budget that it had then.")
+
+
+def _check(executor: Executor, member: Member, unfinished: int, forecast: Forecast, order: Order | None) -> None:
+    """All that stands in its way is said at once."""
+    refusals = []
+    try:
+        executor.check(*member, members=unfinished)
+    except BadInput as error:
+        refusals.append(str(error))
+    try:
+        if order:
+            forecast.refuse_misfit(order, *member)
+    except BadInput as error:
+        refusals.append(str(error))
+    if refusals:
+        raise BadInput("\n".join(refusals))
 
 
 def run_members(
@@ -51,9 +67,7 @@ def run_members(
             if is_done_as(spec, run):
                 say(f"{run.path} is done, so only its report is made again.")
             else:
-                executor.check(spec, run, members=unfinished or 1)
-                if order:
-                    forecast.refuse_misfit(order, spec, run)
+                _check(executor, (spec, run), unfinished or 1, forecast, order)
                 forecast.show(spec, run)
             executor.prepare(spec, run, allow_change)
         except OpdError as error:

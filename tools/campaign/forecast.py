@@ -139,12 +139,16 @@ class Forecast:
             misfits = memory.misfits(spec, self._like or shipped())
         if not misfits or (run and has_trained(spec, run)):
             return
-        check_accepted(spec)  # what the adapter refuses comes first
         text = f"{spec.framework} on {spec.layout.name} does not fit in memory:\n"
         text += "\n".join(f"- {each}" for each in _reasons(misfits))
         if self.ignore_memory or (only_plans and _is_example(spec)):
             self._warn(text if self.ignore_memory else f"{text}\n`opd run` refuses it.")
             return
+        try:
+            if only_plans:  # a run has its own checks
+                check_accepted(spec)
+        except BadInput as error:
+            text = f"{error}\n{text}"
         with self._tolerant():
             change = smallest_change(order, spec, self._like or shipped())
         mend = f"It fits with {change}" if change else "No small change of the layout was found with which it fits."

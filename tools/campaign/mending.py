@@ -29,7 +29,7 @@ from opd.tools.report.terminal import silenced
 Change = Mapping[str, object]
 """Values of the layout, by dotted key."""
 
-_MOST_TRIED, _MOST_PLANNED = 400, 12
+_MOST_TRIED, _MOST_PLANNED = 400, 20
 _MOST_FRACTION = {"policy": 0.9, "teacher": SAFE_TEACHER_FRACTION}
 
 
@@ -55,7 +55,9 @@ def _trainer_steps(spec: Spec) -> Iterator[Change]:
 
 def _engine_steps(layout: Layout, role: Role) -> Iterator[Change]:
     engine = layout.policy if role == "policy" else layout.teacher
-    yield {f"{role}.memory_fraction": max(engine.memory_fraction, _MOST_FRACTION[role])}
+    for fraction in (0.9, 0.8, 0.7, 0.6, 0.5):  # an adapter may want more room outside it
+        if fraction <= _MOST_FRACTION[role]:
+            yield {f"{role}.memory_fraction": fraction}
     doubled = {f"{role}.tensor_parallel": 2 * engine.tensor_parallel}
     if engine.replicas % 2 == 0:
         yield doubled | {f"{role}.replicas": engine.replicas // 2}
@@ -120,7 +122,7 @@ class _Search:
         def settings(spec: Spec) -> list[str]:
             return _settings(self.spec.layout, spec.layout)
 
-        spec, roles = self.spec, list[Role](("trainer", "policy", "teacher"))
+        spec, roles = self.spec, list[Role](("teacher", "policy", "trainer"))
         for role in (role for role in roles if role in self.misfits):
             tried = itertools.islice(self._fitting(spec, role), _MOST_PLANNED)
             found = next((each for each in tried if self._planned(self.order.with_settings(settings(each)))), None)
