@@ -29,7 +29,7 @@ def exports_s(case: Case, model: Footprint, like: Like | None) -> Amount:
     return Amount.of(count * seconds, [Doubt("assumed", assumed.GUESS, "the disk's speed and a job's launch")])
 
 
-def _generating_s(decoder: Decoder, work: list[tuple[int, Spread]], limit: int) -> float:
+def generating_s(decoder: Decoder, work: list[tuple[int, Spread]], limit: int) -> float:
     """Full engines while there is a queue, and then a tail in which the longest response runs nearly alone."""
     count, tokens = sum(each for each, _ in work), sum(each * spread.mean(limit) for each, spread in work)
     context = 2 / 3 * tokens / count
@@ -57,7 +57,7 @@ def benchmarks_s(spec: Spec, case: Case, student: Decoder, like: Like | None) ->
         else:
             served = Served("", model, max(1, fleet.gpus // fleet.tensor_parallel), fleet.tensor_parallel)
             decoder = Decoder(served, model, case.device, student.scale)
-            work_s = _generating_s(decoder, [(count, spread) for spread in spreads], limit)
+            work_s = generating_s(decoder, [(count, spread) for spread in spreads], limit)
         seconds += copies * (load_s + work_s)
     doubts = [Doubt("assumed", assumed.GUESS, "engines as fast as the policy's, and the time to load each model")]
     if like and measured and has_rate:

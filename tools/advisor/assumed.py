@@ -23,6 +23,7 @@ FORWARD_MFU, TRAINING_MFU = 0.5, 0.4  # of large matrix products, for prefill an
 LOGPROB_PASS = 0.37  # of `train_s`, from a small model's log
 DRIFT_UPDATES = 5  # in which the student's lengths become its teacher's
 SWAP_BYTES_S, SWAP_S = 5e9, 5.0  # between a GPU and the host, and to put engines to sleep and wake them
+LINK_BYTES_S = 3e11  # of a collective between GPUs: two thirds of what an H100's NVLink carries one way
 DISK_BYTES_S, LAUNCH_S = 1e9, 120.0  # for exports and for loading a benchmark's engines
 
 RESPONSE_SHARE, RESPONSE_SIGMA, PROMPT_TOKENS = 1 / 3, 0.65, 200

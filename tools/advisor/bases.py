@@ -93,6 +93,9 @@ def update_doubts(case: Case, sources: Sources) -> list[Doubt]:
         "another offload than was measured": pace_of(trainer.offload) != pace_of(case.trainer.offload),
         "another number of trainer GPUs than was measured": trainer.trainer_gpus != case.trainer.gpus,
         "a longer micro-batch than was measured": case.trainer.tokens_per_gpu > trainer.tokens_per_gpu,
+        "a much shorter micro-batch than was measured": (
+            2 * case.trainer.tokens_per_gpu < trainer.tokens_per_gpu and not case.device.is_cpu
+        ),
         "another tensor parallelism of the engines than was measured": (
             engines.engine_tensor_parallel != case.policy.tensor_parallel
         ),

@@ -39,8 +39,10 @@ class Decoder:
         moved = size * (model.read_always + experts) + 2 * each * 4 * model.state_values  # the state is written too
         seconds = moved / device.bandwidth + 2 * each * model.active_parameters / device.flops
         floor = 0 if device.is_cpu else assumed.LAYER_S * model.layers
-        speed = split * self.scale
-        return floor + seconds / speed, 2 * model.cache_values / (engines * device.bandwidth * speed)
+        readers = engines * min(split, model.key_value_heads)  # further GPUs each read a copy of a head's cache
+        return floor + seconds / (split * self.scale), 2 * model.cache_values / (
+            readers * device.bandwidth * self.scale
+        )
 
     def room(self, tokens: float) -> float:
         """How many samples of that length the engines' caches hold."""
@@ -122,6 +124,15 @@ def sources_for(case: Case, calibration: Calibration) -> Sources | None:
     )
 
 
+def _gathering_s(case: Case, model: Footprint, fit: Fit) -> float:
+    """For a token. FSDP gathers the weights twice a round and scatters the gradients: the fit holds its own rounds'."""
+    trainer = case.trainer
+    if case.workings.trainer != "fsdp" or case.device.is_cpu or fit.training.round_s:
+        return 0.0
+    moved = (4 if case.lora_rank else 8) * model.parameters * (trainer.gpus - 1) / trainer.gpus
+    return moved / assumed.LINK_BYTES_S * max(0.0, 1 / trainer.tokens_per_gpu - 1 / fit.tokens_per_gpu)
+
+
 def _training(case: Case, model: Footprint, fit: Fit) -> Training:
     """A token's time is that of its FLOPs, and a rest that grows with the layers and shrinks with the bandwidth."""
 
@@ -132,6 +143,7 @@ def _training(case: Case, model: Footprint, fit: Fit) -> Training:
     rest = max(0.0, fitted.token_s - then) * model.layers / fit.model.layers
     token_s = min(fitted.token_s, then) * compute_s(model, case.device) / then
     token_s += rest * fit.device.bandwidth / case.device.bandwidth
+    token_s += _gathering_s(case, model, fit)
     shard = model.parameters / case.trainer.gpus / (fit.model.parameters / fit.trainer_gpus)  # what each GPU copies
     scaled = {"token_s": token_s, "fixed_s": fitted.fixed_s * shard, "round_s": fitted.round_s * shard}
     return fitted.model_copy(update=scaled)
