@@ -1,0 +1,1 @@
+"""`opd advise`: a search over layouts, by their estimates."""
