@@ -8,7 +8,7 @@ import typer
 
 from opd import __version__
 from opd.shared.errors import OpdError, RunFailed
-from opd.tools.commands import after, analyse, benchmark, data, estimate, hosted, options, run, watch
+from opd.tools.commands import advise, after, analyse, benchmark, data, estimate, hosted, options, run, watch
 
 app = typer.Typer(
     cls=options.Group,
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("plan")(run.plan)
 app.command("estimate")(estimate.estimate)
+app.command("advise")(advise.advise)
 app.command("status")(watch.status)
 app.command("logs")(watch.logs)
 app.command("cancel")(watch.cancel)

@@ -10,12 +10,30 @@ from typing import TYPE_CHECKING
 from opd.moved import Finder
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "RunFailed", "benchmark", "case_study", "clean", "compare", "estimate", "export", "list_runs", "pack", "plan", "run", "runs", "samples", "status"]
+__all__ = [
+    "BadInput",
+    "RunFailed",
+    "advise",
+    "benchmark",
+    "case_study",
+    "clean",
+    "compare",
+    "estimate",
+    "export",
+    "list_runs",
+    "pack",
+    "plan",
+    "run",
+    "runs",
+    "samples",
+    "status",
+]
 
 sys.meta_path.insert(0, Finder)
 
 _HOMES = {
     "opd.shared.errors": ("BadInput", "RunFailed"),
+    "opd.tools.advising": ("advise",),
     "opd.tools.after.cleaning": ("clean",),
     "opd.tools.after.exporting": ("export",),
     "opd.tools.after.listing": ("list_runs",),
@@ -28,6 +46,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from opd.shared.errors import BadInput, RunFailed
+    from opd.tools.advising import advise
     from opd.tools.after.cleaning import clean
     from opd.tools.after.exporting import export
     from opd.tools.after.listing import list_runs
