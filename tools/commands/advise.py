@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opd.tools.commands import estimate, options
+from opd.tools.commands import options, run
 
 
 def advise(
@@ -18,7 +18,7 @@ def advise(
     frameworks: Annotated[str, typer.Option(metavar="NAMES", help="One, several with commas, or all.")] = "all",
     site: options.Site = None,
     settings: options.Settings = None,
-    like: estimate.Like = None,
+    like: run.Like = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="The most that the whole run may cost.")] = None,
     deadline: Annotated[
         str | None, typer.Option(metavar="TIME", help="The longest that the whole run may take, such as 4h or 90m.")
