@@ -44,7 +44,11 @@ def _from_sglang(url: str, tokens: Sequence[int], prompt: int) -> list[tuple[int
     # The first position that is asked for has no score, so the last token of the prompt is asked for too.
     body = {"input_ids": tokens, "return_logprob": True, "logprob_start_len": prompt - 1}
     reply = _ask(f"{url}/generate", body | {"sampling_params": {"max_new_tokens": 0, "temperature": 1}})
-    return [(token, logprob) for logprob, token, *_ in reply["meta_info"]["input_token_logprobs"][1:]]
+    rows, last = reply["meta_info"]["input_token_logprobs"][1:], max(tokens[prompt:])
+    if [row[1] for row in rows] == [0 if token == last else token for token in tokens[prompt:]]:
+        # SGLang scores the last token of a vocabulary, but names it 0.
+        return [(token, row[0]) for token, row in zip(tokens[prompt:], rows, strict=True)]
+    return [(token, logprob) for logprob, token, *_ in rows]
 
 
 def _from_vllm(url: str, model: str, tokens: Sequence[int], prompt: int) -> list[tuple[int, float]]:

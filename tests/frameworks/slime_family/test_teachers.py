@@ -37,6 +37,17 @@ def test_a_task_has_its_own_teacher_whose_copies_share_the_work():
     assert [server.requests for server in servers] == [2, 2, 1]
 
 
+def test_the_last_token_of_a_vocabulary_is_scored_though_sglang_names_it_0():
+    def reply(*named):
+        return 200, {"meta_info": {"input_token_logprobs": [[-at, token, None] for at, token in enumerate(named)]}}
+
+    replies = [(200, SGLANG), reply(4, 0, 5, 0), (200, SGLANG), reply(4, 9, 0, 9)]
+    with scripted(lambda path, body: replies.pop(0)) as url:
+        assert score(url, [4, 9, 5, 9], 3) == [-1, -2, -3]
+        with pytest.raises(TeacherFailed, match="other tokens"):
+            score(url, [4, 9, 5, 9], 3)
+
+
 def test_a_passing_error_is_tried_again():
     replies = [(200, SGLANG), (503, "busy"), rows(None, -1.5)]
     with scripted(lambda path, body: replies.pop(0)) as url:
