@@ -31,6 +31,8 @@ class Process(_Data):
     metrics_url: str | None = None
     optional: bool = False
     """A service whose death ends the launch only when no other process of its node is left."""
+    on_demand: bool = False
+    """A service that runs only while the command asks for it. It may share ports, and its death ends nothing."""
     fatal_patterns: list[str] = Field(default_factory=list)
     """Regular expressions for errors that the process logs and then outlives. One match ends the launch."""
     scratch_logs: str | None = None
@@ -91,7 +93,7 @@ class Plan(_Data):
         earlier: set[str] = set()
         ports: set[tuple[int, int]] = set()
         for process in self.processes:
-            wanted = {(process.node, port) for port in process.ports}
+            wanted = {(process.node, port) for port in process.ports if not process.on_demand}
             if process.name in earlier or wanted & ports:
                 raise ValueError(f"{process.name} repeats a name or a port")
             if not earlier.issuperset(process.after):

@@ -113,6 +113,11 @@ def own_tasks(by_model: Mapping[str, Mapping[str, TaskSummary]]) -> set[str]:
     return {task for tasks in by_model.values() for task, scores in tasks.items() if "verifier" in scores}
 
 
+def limit_notes(summary: Summary) -> list[str]:
+    limit = summary.get("settings", {}).get("limit")
+    return [f"{summary['name']} is limited to the first {limit} problems of each task (--limit)."] if limit else []
+
+
 def teacher_of(found: KlSummary) -> str | None:
     """Two reverse KLs can be compared only where this is equal."""
     return found["teacher_weights"] or found["teacher"]

@@ -19,6 +19,7 @@ from opd.shared.files import digest
 from opd.shared.runtime.attempts import Attempt
 
 MARKER = "OPD_ATTEMPT_MARKER"
+NAME = "OPD_PROCESS"
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -49,17 +50,27 @@ def descendants() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
+def family(pid: int) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    return []
+
+
 def marker_of(attempt: Attempt, node: int = 0) -> str:
     """It depends on the attempt's path too: a copy of a run folder must not claim the processes of the original."""
     return digest([attempt.start.marker, str(attempt.path.resolve()), node])[:32]
 
 
-def marked(markers: Collection[str]) -> list[psutil.Process]:
-    """With their descendants: a worker that renames itself, as Ray's and vLLM's do, wipes its visible environment."""
+def marked(markers: Collection[str], name: str | None = None) -> list[psutil.Process]:
+    """With their descendants: a worker that renames itself, as Ray's and vLLM's do, wipes its visible environment.
+
+    `name` keeps only what that process of the plan has started.
+    """
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.pid != os.getpid() and process.environ().get(MARKER) in markers:
+            env = process.environ()
+            if process.pid != os.getpid() and env.get(MARKER) in markers and name in (None, env.get(NAME)):
                 found += [process, *process.children(recursive=True)]
     return list(dict.fromkeys(found))
 

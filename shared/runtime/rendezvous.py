@@ -17,6 +17,9 @@ class Board:
     def post(self, kind: str, key: object, note: Any = None) -> None:
         write_json(self.folder / f"{kind}.{key}", note)
 
+    def remove(self, kind: str, key: object) -> None:
+        (self.folder / f"{kind}.{key}").unlink(missing_ok=True)
+
     def keys(self, kind: str) -> set[str]:
         """The folder is listed anew each time, which also makes an NFS client drop what it has cached about it."""
         names = os.listdir(self.folder)  # noqa: PTH208

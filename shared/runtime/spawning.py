@@ -117,6 +117,7 @@ class Spawner:
         argv = self.command(process, [each.strip() for each in visible.split(",")] if visible else [])
         container.prepare(process, self.place)
         env = {**inherited, processes.MARKER: marker, **dict.fromkeys(process.secret_env, self._secret)}
+        env[processes.NAME] = process.name
         env["SPT_NOENV"] = "1"  # or a worker that renames itself would overwrite the marker
         for name in ("no_proxy", "NO_PROXY"):  # the nodes talk to each other directly, whatever proxy the site has
             env[name] = ",".join(filter(None, [env.get(name), "localhost", "127.0.0.1", *self.allocation.hosts]))

@@ -60,6 +60,7 @@ class Supervisor:
         self.own = self.spawner.with_unpacking([process for process in self.plan.processes if process.node == node])
         self.capture = Capture(attempt.captures, self.site.scrape_interval_s)
         self.children: dict[str, _Child] = {}
+        self.released: list[Process] = []
         self.reached: set[str] = set()
         """On any node: services that are ready, and other processes that have finished."""
 
@@ -97,6 +98,7 @@ class Supervisor:
         while True:
             another_left = bool(self.board.keys("leaving"))
             self.reached |= self.board.keys("reached")
+            self._tend_on_demand()
             verdict = self._check_all() or (None if another_left else watch())
             if should_stop():
                 return Outcome(status="stopped")
@@ -105,6 +107,33 @@ class Supervisor:
             if failure := self._start_due():
                 return failure
             time.sleep(_TICK_S)
+
+    def _tend_on_demand(self) -> None:
+        """The other side of `OnDemand`, which decides what a failure means."""
+        if not (own := [process for process in self.own if process.on_demand]):
+            return
+        released, failed = self.board.keys("released"), self.board.keys("failed")
+        for process in own:
+            if process.name in released:
+                self._release(process)
+            elif process.name in self.children.keys() - failed and (failure := self._check(process)):
+                self.board.post("failed", process.name, failure.model_dump())
+
+    def _release(self, process: Process) -> None:
+        """Its note goes last, when nothing of it holds a GPU or a port."""
+        if child := self.children.pop(process.name, None):
+            self.released.append(process)
+            known = processes.family(child.popen.pid) if child.popen.poll() is None else []
+
+            def find() -> list[psutil.Process]:
+                return [each for each in known if each.is_running()] + processes.marked({self.marker}, process.name)
+
+            self.capture.drop(process.name)
+            self.spawner.end_steps([process])
+            processes.end_all(find, _GRACE_S)
+        self.reached.discard(process.name)
+        for kind in ("wanted", "reached", "released"):
+            self.board.remove(kind, process.name)
 
     def _processes(self) -> list[psutil.Process]:
         in_containers = any(self.site.runtime(process.runtime).image for process in self.own)
@@ -127,7 +156,7 @@ class Supervisor:
             processes.end_all(self._processes, _GRACE_S)
             if verdict and verdict.status == "failed":
                 self._keep_scratch_logs()
-            self.spawner.clean_up(started)
+            self.spawner.clean_up([*started, *self.released])
             shutil.rmtree(self.allocation.scratch, ignore_errors=True)
 
     def _keep_scratch_logs(self) -> None:
@@ -140,7 +169,8 @@ class Supervisor:
                     write_bytes(self.attempt.log(process.name).with_suffix(".files.txt"), text.encode())
 
     def _check_all(self) -> Outcome | None:
-        failures = [failure for each in self.own if each.name in self.children and (failure := self._check(each))]
+        watched = (each for each in self.own if each.name in self.children and not each.on_demand)
+        failures = [failure for each in watched if (failure := self._check(each))]
         if failures:
             return min(failures, key=lambda failure: failure.exit_status or 0)  # one that was killed comes first
         if self.node == 0 and any(self.attempt.path.glob(f"{FLIGHT_RECORDER}*")):
@@ -149,7 +179,8 @@ class Supervisor:
         return Outcome(status="done") if work and work <= self.reached else None
 
     def _start_due(self) -> Outcome | None:
-        for process in self.own:
+        wanted = self.board.keys("wanted")
+        for process in (each for each in self.own if each.name in wanted or not each.on_demand):
             if process.name not in self.children and self.reached.issuperset(process.after):
                 try:
                     popen = self.spawner.start(process, self.attempt.log(process.name), self.marker)

@@ -202,6 +202,12 @@ def given_layout_keys(name: str, settings: Sequence[str] = (), framework: str = 
     return {key for layer in layers for key in _dotted(_layer_for(framework, layer, path))}
 
 
+def given_recipe_keys(name: str, settings: Sequence[str] = ()) -> set[str]:
+    """As `given_layout_keys`."""
+    layers = [*_layers("recipe", _find("recipe", name), only_own=True), _overrides("recipe", settings)]
+    return {key for layer in layers for key in _dotted(layer)}
+
+
 def builtin_layouts(framework: str = "") -> list[Layout]:
     return [load_layout(name, framework=framework) for name in builtin_names("layout")]
 

@@ -55,8 +55,15 @@ class Capture:
     def watch(self, name: str, role: str, url: str) -> None:
         """A name that is already watched moves to the new address."""
         session, timeout_s = direct_session(), max(5.0, self.interval_s)
-        path = self.folder / f"{name.replace('/', '_')}.jsonl"
-        self._start(path, lambda: {"role": role, **_scrape(session, url, timeout_s)}, self.interval_s)
+        self._start(self._path(name), lambda: {"role": role, **_scrape(session, url, timeout_s)}, self.interval_s)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name.replace('/', '_')}.jsonl"
+
+    def drop(self, name: str) -> None:
+        """One last reading of a server that is about to stop. Its address may then be another's."""
+        if read := self._readers.pop(self._path(name), None):
+            self._write(self._path(name), read(), self.interval_s)
 
     def watch_node(self, node: int, gpu_roles: Callable[[], Mapping[int, str]]) -> None:
         """Host memory and GPUs. `gpu_roles` is asked at each reading, and counts GPUs as the plan does."""
@@ -85,14 +92,16 @@ class Capture:
             self._threads.append(threading.Thread(target=self._repeat, args=(path, interval_s), daemon=True))
             self._threads[-1].start()
 
+    def _write(self, path: Path, reading: Mapping[str, object], interval_s: float) -> None:
+        row = {"format_version": FORMAT_VERSION, "t": time.time(), "interval_s": interval_s, **reading}
+        with self._writing, contextlib.suppress(OSError):  # a disk that is full for a while leaves a gap
+            if not self._stopped:
+                append_log(path, [row])
+
     def _repeat(self, path: Path, interval_s: float) -> None:
-        while not self._stopped:
+        while not self._stopped and (read := self._readers.get(path)):
             is_last, began = self._ending.is_set(), time.monotonic()
-            reading = self._readers[path]()
-            row = {"format_version": FORMAT_VERSION, "t": time.time(), "interval_s": interval_s, **reading}
-            with self._writing, contextlib.suppress(OSError):  # a disk that is full for a while leaves a gap
-                if not self._stopped:
-                    append_log(path, [row])
+            self._write(path, read(), interval_s)
             if is_last:
                 return
             self._ending.wait(max(interval_s / 2, began + interval_s - time.monotonic()))

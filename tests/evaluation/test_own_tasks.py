@@ -15,6 +15,7 @@ from opd.shared.spec.loader import load_recipe, load_spec
 from opd.shared.spec.recipe import Sampling
 from opd.shared.tasks.problems import Problem, Source
 from opd.shared.tasks.store import splits_of
+from opd.tools.campaign.smoke import for_queue
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.serving import Fleet
 from opd.tools.evaluation.teacher_scores import TeacherId
@@ -191,3 +192,4 @@ def test_a_larger_teacher_is_served_on_as_many_gpus_as_in_training():
     spec = load_spec("verl", "h100x1")
     sizes = [Fleet.of(spec).for_model(name, spec).tensor_parallel for name in ("base", "teacher-caesar_cipher")]
     assert sizes == [1, 2]
+    assert for_queue(spec).benchmark.gpus == 2  # a smoke run's job

@@ -4,10 +4,11 @@ import bisect
 import heapq
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from opd.tools.evaluation.handover import Handover
 from opd.tools.evaluation.schedule import Job, Schedule
 
 MEDIAN, CAP = 11_000, 30_720
@@ -79,3 +80,72 @@ def one_queue(lengths, engines, speed, foreseen=False):
 def static_split(lengths, engines, speed):
     """Each engine gets an equal block of the problems beforehand, and works through it in order."""
     return max(one_queue(block.reshape(-1, 1), 1, speed) for block in np.array_split(lengths, engines))
+
+
+def models_of_a_run(seed, checkpoints=2, uneven=False):
+    """Base and checkpoints answer two tasks, and each of two teachers one. `uneven` shortens each by up to half."""
+    problems = {"base": 254, "teacher-0": 127, "teacher-1": 127} | {f"update-{at}": 254 for at in range(checkpoints)}
+    scales = np.random.default_rng(seed).uniform(0.5 if uneven else 1, 1, len(problems))
+    return {
+        name: np.ceil(scales[at] * long_tail([seed, at], count)).astype(int)
+        for at, (name, count) in enumerate(problems.items())
+    }
+
+
+def set_bound(models, engines, speed, load_s):
+    """Every batch is full to the last token, and no more is loaded than must be: each model once, each engine once."""
+    tokens = sum(int(lengths.sum()) for lengths in models.values())
+    return (tokens * speed.step(speed.slots) / speed.slots + max(engines, len(models)) * load_s) / engines
+
+
+def one_after_another(models, engines, speed, load_s):
+    return sum(load_s + one_queue(lengths, engines, speed) for lengths in models.values())
+
+
+@dataclass
+class _Engine:
+    ready_at: float
+    index: int | None = None
+    steps: float = 0
+    batch: list = field(default_factory=list)
+
+
+def side_by_side(models, engines, speed, load_s):
+    """The time at which the last sample of all ends, under the real handover, and how many engines were started."""
+    schedules = {
+        name: Schedule([Job(f"{problem:06}", (sample,)) for problem, sample in np.ndindex(lengths.shape)], [], {})
+        for name, lengths in models.items()
+    }
+    handover = Handover({name: [(gpu,) for gpu in range(engines)] for name in models})
+    now, loads, seats, order = 0.0, 0, {}, itertools.count()
+
+    def wait_of(engine):
+        if engine.index is None:
+            return engine.ready_at - now
+        return (engine.batch[0][0] - engine.steps) * speed.step(len(engine.batch)) if engine.batch else math.inf
+
+    while not all(schedule.is_over for schedule in schedules.values()):
+        for seat, engine in seats.items():
+            if engine.index is None and engine.ready_at <= now + 1e-6:
+                engine.index = schedules[seat.model].add_engine(speed.slots)
+        for name, schedule in schedules.items():
+            for index, job in schedule.start(now) if schedule.waiting else ():
+                engine = next(each for seat, each in seats.items() if (seat.model, each.index) == (name, index))
+                length = models[name][int(job.problem), job.samples[0]]
+                heapq.heappush(engine.batch, (engine.steps + length, next(order), job, length))
+        waiting = {name: schedule.waiting for name, schedule in schedules.items()}
+        for seat in handover.drained(waiting, lambda seat: bool(seats[seat].batch)):
+            if (index := seats.pop(seat).index) is not None:
+                schedules[seat.model].withdraw(index)
+            handover.leave(seat)
+        for seat in handover.fill(waiting):
+            seats[seat], loads = _Engine(now + load_s), loads + 1
+        seat, first = min(seats.items(), key=lambda each: wait_of(each[1]))
+        wait = wait_of(first)
+        now += wait
+        for engine in seats.values():
+            engine.steps += wait / speed.step(len(engine.batch))
+        if first.batch:
+            _, _, job, length = heapq.heappop(first.batch)
+            schedules[seat.model].succeeded(first.index, job, [length])
+    return now, loads

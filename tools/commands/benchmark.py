@@ -33,7 +33,7 @@ def benchmark(
     against: Annotated[Path | None, typer.Option(metavar="DIR", help="Compare with another benchmark.")] = None,
     tasks: Annotated[
         list[str] | None,
-        _option("A,B", "Some of the recipe's tasks, or the task of --responses.", "Problems", "--tasks", "--task"),
+        _option("A,B", "Some of the recipe's tasks, or any of reasoning-gym's.", "Problems", "--tasks", "--task"),
     ] = None,
     split: Annotated[str | None, _option("dev|heldout", "Default: the recipe's, dev.", "Problems")] = None,
     samples: Annotated[int | None, _option("K", "Per problem. Default: the recipe's, 8.", "Problems")] = None,
@@ -46,6 +46,7 @@ def benchmark(
     recipe: options.Recipe = None,
     site: options.Site = None,
     settings: options.Settings = None,
+    limit: Annotated[int | None, _option("N", "Only the first N problems of each task.", "Problems")] = None,
 ) -> None:
     """avg@k of a model, a run's checkpoints, a server or saved responses. Run again, it resumes."""
     from opd.tools.evaluation.request import Request
@@ -69,5 +70,6 @@ def benchmark(
         recipe=recipe,
         site=site,
         settings=tuple(settings or ()),
+        limit=limit,
     )
     run_request(request)

@@ -6,9 +6,9 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NotRequired, TypedDict, cast
+from typing import NotRequired, Self, TypedDict, cast
 
 import orjson
 
@@ -22,12 +22,13 @@ from opd.shared.stored import read_stored
 from opd.shared.summaries import FORMAT_VERSION, KlSummary, Summary, TaskSummary, average
 from opd.shared.tasks.judging import obstacle
 from opd.shared.tasks.problems import Problem, is_own
-from opd.tools.evaluation.dispatch import dispatch
+from opd.tools.evaluation.dispatch import Results
 from opd.tools.evaluation.meter import Hardware, Meter, add_speed_and_cost
 from opd.tools.evaluation.schedule import Job, Schedule
 from opd.tools.evaluation.scores import TaskScores
 from opd.tools.evaluation.teacher_scores import TeacherId, TeacherScores, Written, forget, kl_summary
-from opd.tools.report.terminal import progress, say
+from opd.tools.evaluation.work import Work
+from opd.tools.report.terminal import say
 
 _ERROR_ROW = b'{"error":'
 
@@ -103,6 +104,14 @@ class Benchmark:
     """A fingerprint, where the model's files are at hand."""
     teachers: Mapping[str, TeacherId] = field(default_factory=dict)
     """Of the tasks without a verifier, as far as they are known yet."""
+    whole: Mapping[str, Sequence[Problem]] | None = None
+    """Of which `problems` are the first few."""
+
+    def limited(self, limit: int | None) -> Self:
+        """To the first problems of each task. A limit that leaves nothing out is none."""
+        if limit is None or all(len(problems) <= limit for problems in self.problems.values()):
+            return self
+        return replace(self, problems={task: own[:limit] for task, own in self.problems.items()}, whole=self.problems)
 
     @functools.cached_property
     def unscored_tasks(self) -> list[str]:
@@ -120,7 +129,8 @@ class Benchmark:
             **recipe.benchmark.model_dump(exclude={"enabled"}),
             "sampling": recipe.sampling.model_dump(),
             "system_prompt": recipe.data.system_prompt,
-            "problems": {task: digest(problems)[:16] for task, problems in self.problems.items()},
+            "problems": {task: digest(problems)[:16] for task, problems in (self.whole or self.problems).items()},
+            **({"limit": max(map(len, self.problems.values()))} if self.whole else {}),
             **({"verifiers": verifiers} if verifiers else {}),
         }
 
@@ -227,74 +237,52 @@ class Benchmark:
         on_tick: Callable[[], object] = lambda: None,
     ) -> Summary:
         """Ask for the responses that are missing, then write the summary. The caller holds the folder's lock."""
+        group = min((each.group for each in responders), default=1)
+        return self.sampling(group, policy).carry_out(responders, hardware, on_tick)
+
+    def sampling(self, group: int, policy: BenchmarkEngines) -> Work[Responder]:
+        """Begin `run`, with at most `group` samples in a request."""
         self.require_verifiers()
         missing, lengths = self._left()
         write_json(self.folder / "settings.json", self.settings)
         self.summary.unlink(missing_ok=True)
         _drop_trailing_errors(self.responses)
         forget(self.teacher_scores, missing)
-        group, k = min((each.group for each in responders), default=1), self.recipe.benchmark.samples
         jobs = [
             Job(problem, tuple(samples[at : at + group]))
             for problem, samples in missing.items()
             for at in range(0, len(samples), group)
         ]
-        schedule = Schedule(jobs, [each.slots for each in responders], lengths, policy.retries, policy.backoff_s)
-        meter = Meter(self.folder, hardware) if jobs else None
-        done = k * len(missing) - sum(map(len, missing.values()))
-        with progress(f"Benchmark {self.name}", k * len(missing)) as report:
-            if meter:
-                self._collect(schedule, responders, meter, on_tick, lambda new, note: report(done + new, note))
-            summary = self._write_summary(policy.max_error_share)
-            tasks = summary["tasks"]
-            scores = (f"{task} {average(each)[1]:.3f}" for task, each in tasks.items() if each["scored"])
-            lost = sum(len(job.samples) for job, _ in schedule.lost)
-            report(k * len(missing) - lost, "  ".join(scores))
-        if schedule.lost:
-            say(
-                f"{self.name}: {lost} samples were lost to failures, and are left out. The last: {schedule.lost[-1][1]}"
-            )
-        return summary
+        schedule = Schedule(jobs, [], lengths, policy.retries, policy.backoff_s)
+        total = self.recipe.benchmark.samples * len(missing)
+        conclude = functools.partial(self._conclude_sampling, schedule, policy.max_error_share)
+        title, done = f"Benchmark {self.name}", total - schedule.waiting
+        return Work(title, self.folder, total, done, schedule, self._ask, self._save_responses, conclude)
 
-    def _collect(
-        self,
-        schedule: Schedule,
-        responders: Sequence[Responder],
-        meter: Meter,
-        on_tick: Callable[[], object],
-        report: Callable[[int, str], None],
-    ) -> None:
-        saved = 0
+    def _save_responses(self, results: Results, meter: Meter) -> None:
+        rows = [
+            self._row(job.problem, sample) | _stored(each)
+            for job, replies in results
+            for sample, each in zip(job.samples, replies, strict=True)
+        ]
+        append_log(self.responses, rows)
+        for job, replies in results:
+            task = self._by_id[job.problem].task
+            meter.tokens[task] = meter.tokens.get(task, 0) + sum(each.tokens or 0 for each in replies)
 
-        def save(results: list[tuple[Job, Sequence[Reply]]]) -> None:
-            nonlocal saved
-            rows = [
-                self._row(job.problem, sample) | _stored(each)
-                for job, replies in results
-                for sample, each in zip(job.samples, replies, strict=True)
-            ]
-            if rows:
-                append_log(self.responses, rows)
-            for job, replies in results:
-                task = self._by_id[job.problem].task
-                meter.tokens[task] = meter.tokens.get(task, 0) + sum(each.tokens or 0 for each in replies)
-            saved += len(rows)
-
-        def tick() -> None:
-            meter.tick()
-            report(saved, f"{schedule.failures} failed requests" if schedule.failures else "")
-            on_tick()
-
-        try:
-            dispatch(schedule, responders, self._ask, save, tick)
-        finally:
-            meter.save()
-        errors = (
+    def _conclude_sampling(self, schedule: Schedule, max_error_share: float) -> tuple[Summary, str]:
+        errors = [
             {"error": str(error) or "failed", **self._row(job.problem, sample), "response": ""}
             for job, error in schedule.lost
             for sample in job.samples
-        )
-        append_log(self.responses, errors)
+        ]
+        if errors:
+            append_log(self.responses, errors)
+            last = schedule.lost[-1][1]
+            say(f"{self.name}: {len(errors)} samples were lost to failures, and are left out. The last: {last}")
+        summary = self._write_summary(max_error_share)
+        scores = (f"{task} {average(each)[1]:.3f}" for task, each in summary["tasks"].items() if each["scored"])
+        return summary, "  ".join(scores)
 
     def _write_summary(self, max_error_share: float) -> Summary:
         k = self.recipe.benchmark.samples
@@ -349,6 +337,10 @@ class Benchmark:
         on_tick: Callable[[], object] = lambda: None,
     ) -> Summary:
         """After `run`: have the task's teacher score the responses that it has not, and renew the summary."""
+        return self.scoring(task, policy).carry_out(scorers, hardware, on_tick)
+
+    def scoring(self, task: str, policy: BenchmarkEngines) -> Work[Scorer]:
+        """Begin `score_with`."""
         scores = TeacherScores(self.teacher_scores, self.teachers[task])
         known = scores.read()
         left = {
@@ -357,32 +349,22 @@ class Benchmark:
             if (key := (row["problem_id"], row["sample"])) not in known
         }
         jobs = [Job(problem, (sample,)) for problem, sample in left]
-        schedule = Schedule(jobs, [each.slots for each in scorers], {}, policy.retries, policy.backoff_s)
-        meter, saved = Meter(self.folder, hardware, is_teacher=True), 0
+        schedule = Schedule(jobs, [], {}, policy.retries, policy.backoff_s)
 
         def ask(scorer: Scorer, job: Job) -> list[Reply]:
             prompt, response = map(list, left[job.problem, job.samples[0]])
             return [Reply("", None, len(response), logprob=math.fsum(scorer.logprobs(prompt, response)))]
 
-        def save(results: list[tuple[Job, Sequence[Reply]]]) -> None:
-            nonlocal saved
+        def save(results: Results, meter: Meter) -> None:
             scores.add({(job.problem, job.samples[0]): replies[0].logprob for job, replies in results})
-            saved += len(results)
 
-        with progress(f"Teacher scores {self.name}", len(jobs)) as report:
-
-            def tick() -> None:
-                meter.tick()
-                report(saved, "")
-                on_tick()
-
-            try:
-                dispatch(schedule, scorers, ask, save, tick)
-            finally:
-                meter.save()
+        def conclude() -> tuple[Summary, str]:
+            if lost := schedule.lost:
+                last = lost[-1][1]
+                say(f"{self.name}: the teacher failed on {len(lost)} samples, which are left out. The last: {last}")
             summary = self._store(read_json(self.summary)["tasks"], policy.max_error_share)
             mean = summary["reverse_kl"][task]["mean"]
-            report(saved, "" if mean is None else f"{task} reverse KL {mean:z.4f}")
-        if lost := schedule.lost:
-            say(f"{self.name}: the teacher failed on {len(lost)} samples, which are left out. The last: {lost[-1][1]}")
-        return summary
+            return summary, "" if mean is None else f"{task} reverse KL {mean:z.4f}"
+
+        title = f"Teacher scores {self.name}"
+        return Work(title, self.folder, len(jobs), 0, schedule, ask, save, conclude, is_teacher=True)

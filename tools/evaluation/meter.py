@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opd.shared.cost import cost_usd
@@ -42,15 +42,28 @@ def _sittings(folder: Path) -> list[_Sitting]:
     return read_stored(path, _Stored, mend).sittings if path.exists() else []
 
 
+@dataclass
+class Paid:
+    """A model's part of a machine that several share, in seconds of all the GPUs."""
+
+    startup_s: float = 0
+    working_s: float = 0
+
+
 class Meter:
     """It saves as it goes, so a benchmark that is killed still owns up to its time."""
 
-    def __init__(self, folder: Path, hardware: Hardware, is_teacher: bool = False) -> None:
-        self.is_teacher = is_teacher
+    def __init__(self, folder: Path, hardware: Hardware, is_teacher: bool = False, paid: Paid | None = None) -> None:
+        """Without `paid`, which its owner keeps up to date, all the GPUs are this benchmark's."""
+        self.is_teacher, self.paid = is_teacher, paid
         self.folder, self.hardware, self.earlier = folder, hardware, _sittings(folder)
         self.tokens: dict[str, int] = {}
         self.began = time.monotonic()
         self.save()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.began
 
     def tick(self) -> None:
         if time.monotonic() - self.saved > _SAVE_EVERY_S:
@@ -58,10 +71,14 @@ class Meter:
 
     def save(self) -> None:
         self.saved = time.monotonic()
-        took = self.saved - self.began
-        generating_s, teacher_s = (0.0, took) if self.is_teacher else (took, 0.0)
-        own = _Sitting(**vars(self.hardware), generating_s=generating_s, tokens=self.tokens, teacher_s=teacher_s)
-        write_json(self.folder / "sittings.json", {"format_version": FORMAT_VERSION, "sittings": [*self.earlier, own]})
+        paid = self.paid or Paid(self.hardware.startup_s, self.elapsed_s)
+        hardware = replace(self.hardware, startup_s=paid.startup_s)
+        generating_s, teacher_s = (0.0, paid.working_s) if self.is_teacher else (paid.working_s, 0.0)
+        sittings, at = _sittings(self.folder), len(self.earlier)  # two teachers may be scoring one benchmark
+        sittings[at : at + 1] = [
+            _Sitting(**vars(hardware), generating_s=generating_s, tokens=self.tokens, teacher_s=teacher_s)
+        ]
+        write_json(self.folder / "sittings.json", {"format_version": FORMAT_VERSION, "sittings": sittings})
 
 
 def add_speed_and_cost(folder: Path, tasks: Mapping[str, TaskSummary | KlSummary]) -> Summary:

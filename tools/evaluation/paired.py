@@ -10,13 +10,13 @@ from opd.shared.errors import BadInput
 from opd.shared.files import read_json
 from opd.shared.spec.spec import differences
 from opd.shared.statistics import paired_difference, paired_per_token, per_token, problem_means
-from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary, by_value, miss_counts, teacher_of
+from opd.shared.summaries import FORMAT_VERSION, Summary, TaskSummary, by_value, limit_notes, miss_counts, teacher_of
 from opd.shared.tasks.rescoring import with_by_value
 from opd.tools.evaluation.tables import UNKNOWN, shown
 from opd.tools.report.formatting import kl, kl_change
 from opd.tools.report.terminal import console, say, table
 
-_MAY_DIFFER = ("model", "weights", "seed")
+_MAY_DIFFER = ("model", "weights", "seed", "limit")
 
 
 class PairedTask(TypedDict):
@@ -78,7 +78,12 @@ def _cautions(ours: Summary, theirs: Summary) -> list[str]:
     found = differences(theirs["settings"], ours["settings"])
     known = [each for each in found if each.key not in _MAY_DIFFER and None not in (each.before, each.after)]
     incomplete = [each["name"] for each in (ours, theirs) if not each.get("complete", True)]
-    return [*(f"The settings differ in {each}" for each in known), *(f"{name} is incomplete." for name in incomplete)]
+    return [
+        *(f"The settings differ in {each}" for each in known),
+        *(f"{name} is incomplete." for name in incomplete),
+        *limit_notes(ours),
+        *limit_notes(theirs),
+    ]
 
 
 def _figures(ours: TaskSummary, theirs: TaskSummary, shared: list[str]) -> dict[str, object]:

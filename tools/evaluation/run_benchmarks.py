@@ -1,5 +1,6 @@
 """The benchmarks of a run: its base, each teacher on its own task, and every checkpoint."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from opd.shared.run_folder import RunFolder, checkpoint_name
 from opd.shared.runtime.lock import Lock
 from opd.shared.spec.recipe import Recipe
 from opd.shared.spec.spec import Spec
+from opd.shared.tasks.problems import Problem, Source
+from opd.shared.tasks.store import FROZEN, Store, splits_of
 from opd.tools.analysis.weak_teachers import weak_teachers
 from opd.tools.evaluation.benchmark import Benchmark
 from opd.tools.evaluation.fingerprint import fingerprint
@@ -49,10 +52,20 @@ def teacher_ids(recipe: Recipe, tasks: Sequence[str], folders: Mapping[str, str]
     return found
 
 
+def drawn(recipe: Recipe, task: str) -> list[Problem]:
+    """By seed, `dev` does not depend on `train`, whose thousands of problems some generators take minutes to draw."""
+    source, data, split = Source.of(recipe, task), recipe.data, recipe.benchmark.split
+    if (data.split, split) == ("by_seed", "dev") and not source.own and not Store(FROZEN).has(source):
+        few = {"train_size": min(data.train_size, data.dev_size), "heldout_size": 1}
+        source = dataclasses.replace(source, data=data.model_copy(update=few))
+    return list(splits_of(source)[split])
+
+
 def benchmarks_of(
     run: RunFolder, models: Mapping[str, str], recipe: Recipe, tasks: Sequence[str], root: Path
 ) -> list[Benchmark]:
-    problems = {task: run.data.read(task, recipe.benchmark.split) for task in tasks}
+    own_tasks, split = run.read_spec().recipe.tasks, recipe.benchmark.split
+    problems = {task: run.data.read(task, split) if task in own_tasks else drawn(recipe, task) for task in tasks}
     for task in (task for task in problems if not problems[task]):
         raise BadInput(f"{task} has no {recipe.benchmark.split} problem. Use --set benchmark.split=dev.")
     folders = model_folders(run, models)

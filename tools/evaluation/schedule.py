@@ -38,6 +38,7 @@ class _Engine:
     """Rounds of requests that have failed since the last success. Requests that fail together are one round."""
     failed_at: float = -math.inf
     paused_until: float = 0
+    is_gone: bool = False
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Schedule:
         for job in jobs:
             known = list(lengths.get(job.problem, ()))
             self._problems.setdefault(job.problem, _Problem(known, tried=len(known))).waiting.append(job)
-        self._untried = sum(len(problem.waiting) for problem in self._problems.values())
+        self._untried = sum(len(job.samples) for problem in self._problems.values() for job in problem.waiting)
         self._ranked = sorted((problem.rank, name) for name, problem in self._problems.items())
         self._again: list[Job] = []
         self._random = random.Random(0)
@@ -83,11 +84,31 @@ class Schedule:
     def is_over(self) -> bool:
         return not (self.busy or self._untried or self._again)
 
+    @property
+    def waiting(self) -> int:
+        """Samples that no engine has."""
+        return self._untried + sum(len(job.samples) for job in self._again)
+
+    def add_engine(self, slots: int) -> int:
+        self._engines.append(_Engine(slots, slots))
+        return len(self._engines) - 1
+
+    def withdraw(self, index: int) -> None:
+        """With no engine left, the samples wait for one to be added."""
+        self._engines[index].is_gone = True
+
+    def is_busy(self, index: int) -> bool:
+        return self._engines[index].busy > 0
+
+    @property
+    def _present(self) -> dict[int, _Engine]:
+        return {index: engine for index, engine in enumerate(self._engines) if not engine.is_gone}
+
     def start(self, now: float) -> Iterator[tuple[int, Job]]:
         """Fill every free slot, on the least busy engine first."""
         free = {
             index
-            for index, engine in enumerate(self._engines)
+            for index, engine in self._present.items()
             if engine.busy < engine.limit and engine.paused_until <= now
         }
         while free:
@@ -103,8 +124,9 @@ class Schedule:
         if self._engines[index].failures > 1 and self._untried:
             # The engine or its problems may be at fault. Other problems tell which, and use up no sample's last try.
             return self._take(self._random.choice([name for name, each in self._problems.items() if each.waiting]))
-        fewest = min(engine.failures for engine in self._engines)
-        sound = {other for other, engine in enumerate(self._engines) if engine.failures == fewest}
+        present = self._present
+        fewest = min(engine.failures for engine in present.values())
+        sound = {other for other, engine in present.items() if engine.failures == fewest}
         for job in self._again if index in sound else ():
             if job.not_before <= now and (index not in job.failed_on or sound.issubset(job.failed_on)):
                 self._again.remove(job)
@@ -117,7 +139,7 @@ class Schedule:
 
     def _take(self, name: str) -> Job:
         problem = self._problems[name]
-        problem.tried, self._untried = problem.tried + 1, self._untried - 1
+        problem.tried, self._untried = problem.tried + 1, self._untried - len(problem.waiting[0].samples)
         heapq.heappush(self._ranked, (problem.rank, name))
         return problem.waiting.popleft()
 
@@ -149,7 +171,8 @@ class Schedule:
             self.lost.append((job, error))
         else:
             self._again.append(job)
-        if not self.busy and all(each.failures > self.retries for each in self._engines):  # nothing works any more
+        fewest = min((each.failures for each in self._present.values()), default=0)
+        if not self.busy and fewest > self.retries:  # nothing works any more
             left = [*self._again, *(each for problem in self._problems.values() for each in problem.waiting)]
             self.lost += [(each, error) for each in left]
             self._again, self._untried, self._ranked = [], 0, []

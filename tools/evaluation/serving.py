@@ -1,17 +1,16 @@
 """Starting engines for benchmarks, on this machine."""
 
-import contextlib
 import functools
 import importlib.util
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from opd.shared.engines.chat import IN_FLIGHT, ChatResponder, model_card, scorer_of
+from opd.shared.engines.chat import IN_FLIGHT
 from opd.shared.engines.client import EngineClient
 from opd.shared.engines.launch import builtin_server, require_torch
 from opd.shared.engines.servers import Serving, engine_server
@@ -21,16 +20,16 @@ from opd.shared.runtime.allocation import usable_cores
 from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.runtime.local import HOST, launched
 from opd.shared.runtime.lock import Lock
+from opd.shared.runtime.on_demand import OnDemand
 from opd.shared.runtime.ports import BLOCK, claimed_ports
-from opd.shared.runtime.supervisor import is_ready
 from opd.shared.spec.spec import Spec
-from opd.shared.tasks.problems import system_prompt
 from opd.tools.evaluation.benchmark import Benchmark
+from opd.tools.evaluation.dispatch import allow_sockets
+from opd.tools.evaluation.handover import Seat
 from opd.tools.evaluation.meter import Hardware
-from opd.tools.evaluation.prompt_ids import Encode, encoder, tokenizer_in
-from opd.tools.report.terminal import progress
-
-_STRAGGLER_S = 30
+from opd.tools.evaluation.prompt_ids import encoder, tokenizer_in
+from opd.tools.evaluation.relay import Relay, Server
+from opd.tools.evaluation.turns import Sampling, Scoring, Turn
 
 
 def usd_per_hour(spec: Spec, gpus: int | None) -> float | None:
@@ -90,11 +89,14 @@ def _python(spec: Spec, engine: str) -> str:
     return spec.site.runtime(engine).python
 
 
-def engine_processes(fleet: Fleet, models: Mapping[str, str], spec: Spec, ports: range) -> list[Process]:
+def engine_processes(
+    fleet: Fleet, models: Mapping[str, str], spec: Spec, ports: range, first: int = 0
+) -> list[Process]:
+    """Numbered from `first`. Engines that begin at the same GPU, and so never run together, have the same port."""
     wanted, context, servers = spec.site.benchmark, spec.recipe.sampling.context_tokens, []
     scores = not all(map(spec.recipe.is_scored, spec.recipe.teachers))
-    for number, (gpus, port) in enumerate(zip(fleet.shares, ports, strict=False)):
-        name = f"engine-{number}"
+    for number, gpus in enumerate(fleet.shares, first):
+        name, port = f"engine-{number}", ports[gpus[0] // Fleet.of(spec).tensor_parallel if gpus else 0]
         if fleet.engine == "builtin":
             threads = 1 if spec.recipe.is_miniature else max(1, usable_cores() // len(fleet.shares))
             server = builtin_server(
@@ -115,23 +117,8 @@ def engine_processes(fleet: Fleet, models: Mapping[str, str], spec: Spec, ports:
             serving = Serving(model, real, context, fleet.tensor_parallel, wanted.memory_fraction, in_flight, scores)
             runtime = spec.site.runtime(fleet.engine).model_copy(update={"python": _python(spec, fleet.engine)})
             server = engine_server(fleet.engine, name, serving, runtime, host=HOST, port=port, gpus=gpus)
-        servers.append(server.model_copy(update={"optional": len(fleet.shares) > 1}))
+        servers.append(server.model_copy(update={"on_demand": True}))
     return servers
-
-
-def _first_ready(urls: list[str], title: str, check: Callable[[], object]) -> str:
-    """Wait for all the engines, but not for one that has died. One that is only late joins the work when it is up."""
-    began, deadline = time.monotonic(), float("inf")
-    ready: list[str] = []
-    with progress(title, len(urls)) as report:
-        while len(ready) < len(urls) and time.monotonic() < deadline:
-            check()
-            time.sleep(0.1)
-            ready += [url for url in urls if url not in ready and is_ready(f"{url}/health")]
-            if ready:
-                deadline = min(deadline, time.monotonic() + _STRAGGLER_S + (time.monotonic() - began) / 10)
-            report(len(ready), "")
-    return ready[0]
 
 
 def _served_name(name: str) -> str:
@@ -139,83 +126,55 @@ def _served_name(name: str) -> str:
     return re.sub(r"^-|[^\w./-]", "_", name)
 
 
-@dataclass
-class _Engines:
-    fleet: Fleet
-    spec: Spec
-    urls: list[str]
-    first: str
-    """One that is known to be up."""
-    check: Callable[[], object]
-    """The last engine's death ends the work, with its log."""
-    paid_until: float
-
-    def _clients(self, name: str) -> list[EngineClient]:
-        return [EngineClient(url, _served_name(name), self.spec.site.benchmark.request_timeout) for url in self.urls]
-
-    def _hardware(self) -> Hardware:
-        price = usd_per_hour(self.spec, self.fleet.gpus)
-        return Hardware(self.fleet.engine, self.fleet.gpus or None, price, time.monotonic() - self.paid_until)
-
-    def sample(self, benchmark: Benchmark, encode: Encode | None) -> None:
-        policy, recipe = self.spec.site.benchmark, self.spec.recipe
-        card, system = model_card(EngineClient(self.first, _served_name(benchmark.name))), system_prompt(recipe.data)
-        responders = [
-            ChatResponder(client, card, recipe.sampling, system, policy.in_flight, encode)
-            for client in self._clients(benchmark.name)
-        ]
-        benchmark.run(responders, policy, self._hardware(), self.check)
-        self.paid_until = time.monotonic()
-
-    def score(self, teacher: str, task: str, benchmarks: Sequence[Benchmark]) -> None:
-        policy = self.spec.site.benchmark
-        scorers = [scorer_of(client, policy.in_flight) for client in self._clients(teacher)]
-        for each in benchmarks:
-            if task in each.awaiting_teachers():
-                each.score_with(task, scorers, policy, self._hardware(), self.check)
-                self.paid_until = time.monotonic()
+def _engines(fleet: Fleet, folders: Mapping[str, str], spec: Spec, ports: range) -> dict[Seat, Process]:
+    """Each model on each share of the GPUs. The built-in server changes models without starting again."""
+    engines: dict[Seat, Process] = {}
+    for names in [list(folders)] if fleet.engine == "builtin" else [[name] for name in folders]:
+        served = {_served_name(name): folders[name] for name in names}
+        for process in engine_processes(fleet.for_model(names[0], spec), served, spec, ports, first=len(engines)):
+            engines |= {Seat(name, process.gpus or (0,)): process for name in names}
+    return engines
 
 
-@contextlib.contextmanager
-def _started(fleet: Fleet, folders: Mapping[str, str], spec: Spec, lock: Lock) -> Iterator[_Engines]:
-    began = time.monotonic()
-    with claimed_ports() as ports:
-        models = {_served_name(name): folder for name, folder in folders.items()}
-        plan = Plan(processes=engine_processes(fleet, models, spec, ports))
-        attempt = new_attempt(lock.folder, Start(stage="benchmark", gpus=fleet.gpus))
-        with launched(attempt, plan, spec.site, lock) as running:
-            urls = [f"http://{HOST}:{process.ports[0]}" for process in plan.processes]
-            first = _first_ready(urls, f"Starting {fleet.engine}", running.has_ended)
-            yield _Engines(fleet, spec, urls, first, running.has_ended, began)
+def _turns(
+    benchmarks: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, with_teachers: bool
+) -> dict[str, Turn[Any]]:
+    policy = spec.site.benchmark
+    turns: dict[str, Turn[Any]] = {}
+    owed: dict[str, list[Benchmark]] = {}
+    for each in benchmarks:
+        if each.needs_responses and each.name in folders:
+            each.require_verifiers()
+            encode = encoder(each.recipe, each.problems, functools.partial(tokenizer_in, Path(folders[each.name])))
+            turns[each.name] = Sampling(each, encode, policy)
+        for task in each.unscored_tasks if each.name in turns else each.awaiting_teachers():
+            owed.setdefault(task, []).append(each)
+    for task in owed if with_teachers else ():
+        if (name := f"teacher-{task}") in folders:
+            turns[name] = Scoring(task, owed[task], policy)
+    return turns
 
 
 def serve_and_run(
     benchmarks: Sequence[Benchmark], folders: Mapping[str, str], spec: Spec, lock: Lock, with_teachers: bool = True
 ) -> None:
-    """All the GPUs serve one model at a time. The built-in server changes models without starting again.
-
-    A teacher in `folders` that scores the others' responses comes after them, so that it is loaded once.
-    """
-    fleet = Fleet.of(spec)
+    """The models share the GPUs, within one attempt. A teacher in `folders` may score the others' responses."""
+    fleet, policy = Fleet.of(spec), spec.site.benchmark
     for each in benchmarks:
         if each.needs_responses and not each.missing():  # it was stopped just before its summary
-            each.run([], spec.site.benchmark)
-    work: dict[str, Callable[[_Engines], None]] = {}
-    owed: list[str] = []
-    for each in benchmarks:
-        if each.needs_responses and each.name in folders:
-            each.require_verifiers()
-            encode = encoder(each.recipe, each.problems, functools.partial(tokenizer_in, Path(folders[each.name])))
-            work[each.name] = functools.partial(_Engines.sample, benchmark=each, encode=encode)
-        owed += each.unscored_tasks if each.name in work else each.awaiting_teachers()
-    for task in owed if with_teachers else ():
-        if (name := f"teacher-{task}") in folders:
-            work[name] = functools.partial(_Engines.score, teacher=name, task=task, benchmarks=benchmarks)
-    sittings = [[name] for name in work]
-    if work and fleet.engine == "builtin":
+            each.run([], policy)
+    if not (turns := _turns(benchmarks, folders, spec, with_teachers)):
+        return
+    if fleet.engine == "builtin":
         require_torch()
-        sittings = [list(work)]
-    for names in sittings:
-        with _started(fleet.for_model(names[0], spec), {name: folders[name] for name in names}, spec, lock) as engines:
-            for name in names:
-                work[name](engines)
+    allow_sockets(len(fleet.shares) * (policy.in_flight or IN_FLIGHT))
+    hardware, began = Hardware(fleet.engine, fleet.gpus or None, usd_per_hour(spec, fleet.gpus)), time.monotonic()
+    with claimed_ports() as ports:
+        engines, servers = _engines(fleet, {name: folders[name] for name in turns}, spec, ports), {}
+        for seat, process in engines.items():
+            client = EngineClient(f"http://{HOST}:{process.ports[0]}", _served_name(seat.model), policy.request_timeout)
+            servers[seat] = Server(process.name, client, stays=fleet.engine == "builtin")
+        plan = Plan(processes=list({process.name: process for process in engines.values()}.values()))
+        attempt = new_attempt(lock.folder, Start(stage="benchmark", gpus=fleet.gpus))
+        with launched(attempt, plan, spec.site, lock) as running:
+            Relay(turns, servers, OnDemand(running), hardware, began).run()

@@ -18,9 +18,9 @@ from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder, model_source
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import note_spend
 from opd.shared.summaries import Summary
-from opd.shared.tasks.problems import Problem, Source, system_prompt
-from opd.shared.tasks.store import splits_of
+from opd.shared.tasks.problems import Problem, system_prompt
 from opd.tools.evaluation.benchmark import Benchmark
+from opd.tools.evaluation.context import fitted
 from opd.tools.evaluation.fingerprint import fingerprint
 from opd.tools.evaluation.meter import Hardware
 from opd.tools.evaluation.paired import Paired, compare, print_comparison, read_summary
@@ -28,14 +28,14 @@ from opd.tools.evaluation.placing import check_engines, sized, submit
 from opd.tools.evaluation.prompt_ids import encoder, require_same_tokens, tokenizer_in
 from opd.tools.evaluation.remote import connect, score_at_urls, teacher_at
 from opd.tools.evaluation.request import Request
-from opd.tools.evaluation.run_benchmarks import benchmarks_of, model_folders, run_all, teacher_ids
+from opd.tools.evaluation.run_benchmarks import benchmarks_of, drawn, model_folders, run_all, teacher_ids
 from opd.tools.evaluation.saved import score_saved
 from opd.tools.evaluation.serving import serve_and_run, usd_per_hour
 from opd.tools.evaluation.tables import print_benchmark, print_models
 from opd.tools.report.terminal import say
 
 _LAUNCHING = ("engine", "tensor_parallel", "slurm")
-_SAMPLING = ("split", "samples", "seed")
+_SAMPLING = ("split", "samples", "seed", "limit")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Results:
 
 def _problems(request: Request, spec: Spec) -> dict[str, list[Problem]]:
     recipe, split = spec.recipe, spec.recipe.benchmark.split
-    problems = {task: list(splits_of(Source.of(recipe, task))[split]) for task in request.chosen_tasks(recipe)}
+    problems = {task: drawn(recipe, task) for task in request.chosen_tasks(recipe)}
     for task in (task for task in problems if not problems[task]):
         raise BadInput(f"{task} has no {split} problem. Use --split dev.")
     return problems
@@ -120,7 +120,9 @@ def _of_server(request: Request) -> Summary:
     folders = _teacher_folders(spec, tasks, tokenizer)
     identity, responders = connect(request.urls, request.model, spec, encoder(recipe, problems, tokenizer))
     teachers = teacher_ids(recipe, tasks, folders)
-    benchmark = Benchmark(responders[0].client.model, identity, recipe, problems, out, teachers=teachers)
+    benchmark = Benchmark(responders[0].client.model, identity, recipe, problems, out, teachers=teachers).limited(
+        request.limit
+    )
     with locked(out) as lock:
         _refuse_conflicts([benchmark])
         if benchmark.needs_responses:
@@ -156,7 +158,10 @@ def _of_model(request: Request, model: str) -> Results:
     folders = _teacher_folders(spec, list(problems), functools.cache(lambda: tokenizer_in(folder)))
     teachers = teacher_ids(spec.recipe, list(problems), folders)
     name = f"{name}-student" if name in folders else name
-    benchmark = Benchmark(name, "checkpoint", spec.recipe, problems, out, weights, teachers)
+    benchmark = Benchmark(name, "checkpoint", spec.recipe, problems, out, weights, teachers).limited(request.limit)
+    if benchmark.conflicts() or not benchmark.responses.exists():  # one that was begun goes on as it was
+        spec = fitted(spec, [folder, *map(Path, folders.values())], request.given_keys())
+        benchmark = dataclasses.replace(benchmark, recipe=spec.recipe)
     with locked(out) as lock:
         _refuse_conflicts([benchmark])
         if not request.slurm:
@@ -176,6 +181,7 @@ def _of_run(request: Request, run: RunFolder) -> Results:
     spec = request.spec(run.read_spec())
     models, root = Models(run).ready(spec.recipe), request.out or run.benchmarks
     wanted = benchmarks_of(run, models, spec.recipe, request.chosen_tasks(spec.recipe), root)
+    wanted = [each.limited(request.limit) for each in wanted]
     if not all(each.is_done for each in wanted):
         check_engines(request, spec)
     with locked(request.out or run.path) as lock:

@@ -9,6 +9,7 @@ from opd.shared.summaries import (
     TaskSummary,
     average,
     by_value,
+    limit_notes,
     miss_counts,
     own_tasks,
     unscored_warnings,
@@ -55,6 +56,7 @@ def _misses(scores: TaskSummary) -> str:
 
 def _notes(summary: Summary) -> Iterator[str]:
     yield from summary.get("notes", ())
+    yield from limit_notes(summary)
     every: dict[str, TaskSummary | KlSummary] = {**summary["tasks"], **summary.get("reverse_kl", {})}
     for task, scores in every.items():
         if not scores["complete"] and scores["errors"]:
@@ -131,4 +133,6 @@ def print_models(summaries: Mapping[str, Summary]) -> None:
     if names := list(dict.fromkeys(task for found in kls.values() for task in found)):
         rows = [[name, *(_kl(found.get(task)) for task in names)] for name, found in kls.items()]
         console.print(table([KL_HEADING, *names], rows))
+    for note in (note for summary in summaries.values() for note in limit_notes(summary)):
+        say(note)
     warn_of_unanswered(summaries)
