@@ -170,6 +170,7 @@ def benchmark(
     recipe: str | None = None,
     site: str | None = None,
     settings: Sequence[str] = (),
+    limit: int | None = None,
 ) -> "Results":
     """What `opd benchmark` measures, with its options. Each summary says whether it is `complete`."""
     from opd.tools.evaluation.request import Request
@@ -180,4 +181,4 @@ def benchmark(
     source = (None if model is None else str(model), tuple(urls), responses, out, against, tuple(tasks))
     engines = (engine, gpus, tensor_parallel, gpu_type, slurm)
     with silenced():
-        return measure(Request(*source, split, samples, seed, *engines, recipe, site, tuple(settings)))
+        return measure(Request(*source, split, samples, seed, *engines, recipe, site, tuple(settings), limit))
