@@ -27,6 +27,10 @@ class _Need(BaseModel):
     verdict: str
 
 
+class _Part(BaseModel):
+    seconds: Estimated | None
+
+
 class KeptEstimate(BaseModel):
     """The part of it that can be set beside a measurement."""
 
@@ -35,6 +39,7 @@ class KeptEstimate(BaseModel):
     `total_usd`."""
     memory: dict[str, _Need]
     """By role."""
+    parts: dict[str, _Part] = {}
 
 
 def estimate_path(run: RunFolder) -> Path:

@@ -8,35 +8,35 @@ from pathlib import Path
 from opd.shared.errors import BadInput
 from opd.shared.files import user_path
 from opd.tools.advisor.result import Estimate
+from opd.tools.campaign.forecast import bearing_on_estimate
 from opd.tools.campaign.forecast import calibration_for as calibration_for
 from opd.tools.campaign.forecast import estimate_here as estimate_here
+from opd.tools.campaign.lineup import lineup_of
 from opd.tools.campaign.order import Order
+from opd.tools.campaign.set_estimate import SetEstimate
 from opd.tools.campaign.shortfalls import shortfalls
 from opd.tools.report.terminal import silenced
 
 
 def estimates(
-    frameworks: str,
-    layout: str | Path,
-    recipe: str | Path | None,
-    site: str | Path | None,
-    settings: Sequence[str],
+    order: Order,
     like: str | Path | None,
-    out: str | Path | None,
-    smoke: bool,
-    budget: float | str | None,
-    executor: str | None,
+    sweep: Sequence[str],
+    seeds: int,
+    total_budget: float | str | None,
     verbose: bool = False,
-) -> list[Estimate]:
-    """One for each framework. With `verbose`, it says how the layout was fitted to the models."""
-    order = Order.of(frameworks, layout, recipe, site, settings, smoke, None, budget, executor)
+) -> SetEstimate:
+    """With `verbose`, it says how the layout was fitted to the models."""
     with contextlib.nullcontext() if verbose else silenced():
-        specs = replace(order, check_data=False).specs()
-    calibration, found = calibration_for(like), []
-    for spec in specs:
-        found.append(each := estimate_here(spec, calibration, None if out is None else user_path(Path(out))))
-        each.notes += shortfalls(spec, each)
-    return found
+        lineup = lineup_of(replace(order, check_data=False, out=None), sweep, seeds, total_budget, is_placed=False)
+    calibration, disk = calibration_for(like), order.out and user_path(order.out)
+    made, found = dict[str, Estimate](), dict[str, Estimate]()
+    for spec, run in lineup.members:
+        if (key := bearing_on_estimate(spec)) not in made:
+            made[key] = estimate_here(spec, calibration, disk)
+            made[key].notes += shortfalls(spec, made[key])
+        found[run.path.name] = made[key]
+    return SetEstimate.of(found, lineup.total_budget_usd)
 
 
 def estimate(
@@ -51,9 +51,16 @@ def estimate(
     smoke: bool = False,
     budget: float | str | None = None,
     executor: str | None = None,
-) -> Estimate:
-    """What `opd estimate` prints, with its options, for one framework. Nothing is written."""
-    found, *others = estimates(framework, layout, recipe, site, settings, like, out, smoke, budget, executor)
+    sweep: Sequence[str] = (),
+    seeds: int = 1,
+    total_budget: float | str | None = None,
+) -> Estimate | SetEstimate:
+    """What `opd estimate` prints, with its options. With a sweep or seeds, that is of a set. Nothing is written."""
+    order = Order.of(framework, layout, recipe, site, settings, smoke, out, budget, executor)
+    found = estimates(order, like, sweep, seeds, total_budget)
+    if sweep or seeds > 1:
+        return found
+    only, *others = filter(None, found.members.values())
     if others:
         raise BadInput(f"opd.estimate takes one framework, and not {framework!r}. Call it for each.")
-    return found
+    return only

@@ -8,36 +8,65 @@ from pathlib import Path
 from opd.shared.errors import BadInput
 from opd.shared.files import user_path
 from opd.shared.plan import Plan
-from opd.shared.spec.spec import Spec
 from opd.tools.campaign import resolve, run_sets
-from opd.tools.campaign.campaign import run_members
+from opd.tools.campaign.campaign import run_lineup
 from opd.tools.campaign.executors import write_and_show
+from opd.tools.campaign.executors.planning import say_deviations
 from opd.tools.campaign.executors.progress import Status
 from opd.tools.campaign.forecast import Forecast, show_costs
+from opd.tools.campaign.lineup import Lineup, lineup_of
 from opd.tools.campaign.order import Order
 from opd.tools.campaign.parity import show_parity
+from opd.tools.campaign.set_estimate import SetEstimate, show_set
 from opd.tools.campaign.status import follow, status_of
-from opd.tools.report.terminal import silenced
-
-MOST_SEEDS = 100
+from opd.tools.report.terminal import say, silenced
 
 
 @dataclass(frozen=True)
 class Planned:
     plans: dict[str, Plan]
     refused: dict[str, str]
-    """Both by framework. Only one of several is listed as refused; otherwise that raises."""
+    """Both by framework; with a sweep or seeds, by member. Unless others are planned, a refusal raises."""
     folder: Path | None
     """Where they were written."""
 
 
-def _compared(order: Order, specs: list[Spec], folder: Path | None, forecast: Forecast) -> Planned:
+def _compared(order: Order, lineup: Lineup, folder: Path | None, forecast: Forecast) -> Planned:
+    specs = [spec for spec, _ in lineup.members]
     plans, refused = show_parity(specs, folder, lambda spec: forecast.refuse_misfit(order, spec, None, only_plans=True))
     accepted = [spec for spec in specs if spec.framework in plans]
-    show_costs({spec.framework: forecast.of(spec) for spec in accepted}, "framework", cheapest_first=True)
+    found = {spec.framework: forecast.of(spec) for spec in accepted}
+    show_costs(found, "framework", cheapest_first=True)
+    if lineup.total_budget_usd:
+        SetEstimate.of(found, lineup.total_budget_usd).say_total()
     for spec in accepted:
         forecast.warn(spec, None, f"{spec.framework}: ")
     return Planned(plans, refused, folder)
+
+
+def _planned_set(lineup: Lineup, forecast: Forecast) -> Planned:
+    plans, refused = dict[str, Plan](), dict[str, str]()
+    for spec, own in lineup.members:
+        try:
+            forecast.refuse_misfit(lineup.orders[own], spec, own, only_plans=True)
+            with silenced():
+                plans[own.path.name] = write_and_show(spec, own)
+        except BadInput as error:
+            refused[own.path.name] = str(error)
+    if not plans:
+        raise BadInput("\n".join(f"{name}: {reason}" for name, reason in refused.items()))
+    accepted, said = [(spec, own) for spec, own in lineup.members if own.path.name in plans], []
+    for _, own in accepted:
+        each = plans[own.path.name]
+        if (each.deviations or each.warnings) and (each.deviations, each.warnings) not in said:
+            said.append((each.deviations, each.warnings))
+            say(f"{own.path.name}, and those like it:")
+            say_deviations(each)
+    show_set(accepted, forecast, lineup.total_budget_usd)
+    for name, reason in refused.items():
+        say(f"Refused: {name}: {reason}")
+    say(f"Plans: {lineup.folder / 'RUN' / 'plan'}")
+    return Planned(plans, refused, lineup.folder)
 
 
 def plan(
@@ -48,21 +77,28 @@ def plan(
     site: str | Path | None = None,
     settings: Sequence[str] = (),
     out: str | Path | None = None,
+    seeds: int = 1,
     smoke: bool = False,
     budget: float | str | None = None,
     executor: str | None = None,
     like: str | Path | None = None,
     ignore_memory: bool = False,
+    sweep: Sequence[str] = (),
+    total_budget: float | str | None = None,
     verbose: bool = False,
 ) -> Planned:
     """What `opd plan` writes, with its options. `frameworks` is one name, several with commas, or `all`."""
     folder = None if out is None else user_path(Path(out))
     with contextlib.nullcontext() if verbose else silenced():
         order = Order.of(frameworks, layout, recipe, site, settings, smoke, out, budget, executor)
-        specs, forecast = order.specs(), Forecast(like, ignore_memory)
-        if len(specs) > 1:
-            return _compared(order, specs, folder, forecast)
-        ((spec, own),) = resolve.members_of(specs, 1, folder)
+        forecast = Forecast(like, ignore_memory)
+        is_parity = not sweep and seeds == 1 and len(resolve.framework_names(frameworks)) > 1
+        lineup = lineup_of(order, sweep, seeds, total_budget, is_placed=not is_parity)
+        if is_parity:
+            return _compared(order, lineup, folder, forecast)
+        if lineup.run_set:
+            return _planned_set(lineup, forecast)
+        ((spec, own),) = lineup.members
         forecast.refuse_misfit(order, spec, own, only_plans=True)
         written = write_and_show(spec, own)
         forecast.show(spec, own)
@@ -85,17 +121,16 @@ def run(
     executor: str | None = None,
     like: str | Path | None = None,
     ignore_memory: bool = False,
+    sweep: Sequence[str] = (),
+    total_budget: float | str | None = None,
     verbose: bool = False,
 ) -> list[Path]:
     """What `opd run` does, with its options. Returns the folder of each run. Called again, it resumes."""
-    if not 1 <= seeds <= MOST_SEEDS:
-        raise BadInput(f"seeds is how many seeds to run, from 1 to {MOST_SEEDS}.")
     with contextlib.nullcontext() if verbose else silenced():
         order = Order.of(frameworks, layout, recipe, site, settings, smoke, out, budget, executor)
-        specs, forecast = replace(order, needs_site=True).specs(), Forecast(like, ignore_memory)
-        members = resolve.members_of(specs, seeds, order.out)
-        run_members(members, allow_recipe_change, detach, forecast=forecast, order=order)
-    return [each.path for _, each in members]
+        lineup = lineup_of(replace(order, needs_site=True), sweep, seeds, total_budget)
+        run_lineup(lineup, Forecast(like, ignore_memory), allow_recipe_change, detach)
+    return [each.path for _, each in lineup.members]
 
 
 def status(run: str | Path, *, wait: bool = False, verbose: bool = False) -> list[Status]:

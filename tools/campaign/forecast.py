@@ -45,6 +45,11 @@ def estimate_here(spec: Spec, calibration: Calibration, out: Path | None = None)
     return estimate(spec, calibration, host_gib=memory.host_gib(spec), disk_gib=disk_gib)
 
 
+def bearing_on_estimate(spec: Spec) -> str:
+    """Members that differ only in what is left out here have one estimate."""
+    return spec.model_dump_json(exclude={"recipe": {"seed", "optimizer"}})
+
+
 def has_trained(spec: Spec, run: RunFolder) -> bool:
     """Whether an update has ever ended in the folder, which shows more than any estimate."""
     if not run.spec_path.exists():
@@ -126,7 +131,7 @@ class Forecast:
         return memory.unchecked(spec) if self.ignore_memory else spec
 
     def of(self, spec: Spec, run: RunFolder | None = None) -> Estimate | None:
-        key = spec.model_dump_json(exclude={"recipe": {"seed", "optimizer"}})  # neither bears on time or memory
+        key = bearing_on_estimate(spec)
         if key not in self._made:
             self._made[key] = None
             with self._tolerant():

@@ -211,20 +211,32 @@ def _as_started(spec: Spec, run: RunFolder) -> tuple[Spec, RunFolder]:
     return spec, run
 
 
+def with_seed(spec: Spec, seed: int) -> Spec:
+    return spec.model_copy(update={"recipe": spec.recipe.model_copy(update={"seed": seed})})
+
+
+def seeded(specs: list[Spec], seeds: int, folder: Path) -> list[tuple[Spec, RunFolder]]:
+    numbers = range(specs[0].recipe.seed, specs[0].recipe.seed + seeds)
+    return [
+        (with_seed(spec, seed), RunFolder(folder / f"{spec.framework}-seed{seed}"))
+        for seed in numbers
+        for spec in specs
+    ]
+
+
+def member_in(spec: Spec, folder: Path | None) -> tuple[Spec, RunFolder]:
+    return _as_started(spec, folder_for(spec, folder))
+
+
 def members_of(specs: list[Spec], seeds: int, out: Path | None) -> list[tuple[Spec, RunFolder]]:
     """One run has `out` to itself. A set's members are folders within it, and its first seed runs first."""
     first = specs[0]
     if len(specs) == seeds == 1:
-        return [_as_started(first, folder_for(first, out))]
+        return [member_in(first, out)]
     names = "+".join(spec.framework for spec in specs)
     folder = user_path(out or default_folder("set", names, first.layout.name, first.recipe.name))
     run_sets.check_folder(folder)
-    members = []
-    for seed in range(first.recipe.seed, first.recipe.seed + seeds):
-        for spec in specs:
-            seeded = spec.model_copy(update={"recipe": spec.recipe.model_copy(update={"seed": seed})})
-            members.append(_as_started(seeded, folder_for(seeded, folder / f"{spec.framework}-seed{seed}")))
-    return members
+    return [member_in(spec, run.path) for spec, run in seeded(specs, seeds, folder)]
 
 
 def default_folder(*names: str) -> Path:

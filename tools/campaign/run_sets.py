@@ -1,30 +1,27 @@
-"""A set: several frameworks or seeds, one run folder each, inside a folder with `set.json`."""
+"""A set: several frameworks, seeds or swept values, one run folder each, inside a folder with `set.json`."""
 
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from opd.shared.errors import BadInput
-from opd.shared.files import new_folder, user_path, write_json
+from opd.shared.files import new_folder, user_path
 from opd.shared.run_folder import RunFolder
+from opd.shared.sets import RunSet
+from opd.shared.sets import is_set as is_set
+from opd.shared.sets import members as members
+from opd.shared.spec.lora import hosted_lora
 from opd.shared.spec.spec import Spec
-from opd.shared.stored import read_stored
+from opd.shared.tasks.problems import Source
 from opd.tools.campaign import record
 
-_FILE = "set.json"
 
-
-@dataclass
-class _Set:
-    members: list[str]
-
-
-def write_set(folder: Path, members: list[RunFolder]) -> None:
-    write_json(folder / _FILE, {"format_version": 1, "members": [run.path.name for run in members]})
-
-
-def is_set(folder: Path) -> bool:
-    return (folder / _FILE).is_file()
+def write_set(folder: Path, members: list[RunFolder], described: RunSet | None = None) -> None:
+    """A sweep keeps its finished members, so a command that names only a new value adds to it."""
+    now, earlier = described or RunSet(), RunSet.of(folder) if described and described.swept else RunSet()
+    names = [run.path.name for run in members]
+    kept = [name for name in earlier.members if name not in names and record.is_finished(RunFolder(folder / name))]
+    merged = {"members": kept + names, "values": earlier.values | now.values, "labels": earlier.labels | now.labels}
+    now.model_copy(update=merged).save(folder)
 
 
 def check_folder(folder: Path) -> None:
@@ -35,11 +32,9 @@ def check_folder(folder: Path) -> None:
         raise BadInput(f"{folder} is not empty and is not the folder of a set. Choose another --out.")
 
 
-def members(folder: Path) -> list[RunFolder]:
-    """Those that got past their checks, in order."""
-    mend = "Delete it: the same `opd run` writes it again."
-    names = read_stored(folder / _FILE, _Set, mend).members if is_set(folder) else []
-    return [run for name in names if (run := RunFolder(folder / name)).spec_path.exists()]
+def all_in(folder: Path) -> list[RunFolder]:
+    """Every run in a set's folder, whether or not the set lists it."""
+    return [RunFolder(path.parent) for path in sorted(folder.glob("*/spec.json"))]
 
 
 def runs_in(path: Path) -> list[RunFolder]:
@@ -54,13 +49,34 @@ def siblings(run: RunFolder) -> list[RunFolder]:
     return found if run in found else []
 
 
+def _bearing_on(name: str, spec: Spec) -> list[object]:
+    recipe = spec.recipe
+    task = name.removeprefix("teacher-")
+    is_own_make = recipe.is_miniature or (spec.layout.hosted and name != "base")  # each seed trains its own
+    tasks = [task] if name != "base" and not recipe.is_miniature else list(recipe.tasks)
+    return [
+        recipe.models["base"] if name == "base" else recipe.teachers.get(task),
+        recipe.seed if is_own_make else None,
+        recipe.benchmark,
+        recipe.sampling,
+        recipe.data,
+        {each: Source.of(recipe, each).as_json() for each in tasks if each in recipe.tasks},
+        (spec.framework, recipe.student, recipe.hosted.models) if spec.layout.hosted else None,
+        (recipe.hosted.teacher(task), hosted_lora(recipe)) if spec.layout.hosted and name != "base" else None,
+    ]
+
+
+def is_alike(name: str, spec: Spec, other: Spec) -> bool:
+    """Whether `base` or `teacher-<task>` is the same model in both, and is asked the same things."""
+    return _bearing_on(name, spec) == _bearing_on(name, other)
+
+
 def borrow_benchmarks(run: RunFolder, spec: Spec) -> None:
-    """Base and teachers are benchmarked once per set. The benchmark itself refuses a copy made under other settings."""
+    """Base and teachers are benchmarked once per set, unless a swept key bears on them."""
     for other in siblings(run):
-        if spec.recipe.is_miniature and other.read_spec().recipe.seed != spec.recipe.seed:
-            continue  # each seed trains its own miniatures
         for name in ("base", *(f"teacher-{task}" for task in spec.recipe.teachers)):
-            if (other.benchmarks / name / "summary.json").exists() and not (run.benchmarks / name).exists():
+            is_wanted = (other.benchmarks / name / "summary.json").exists() and not (run.benchmarks / name).exists()
+            if is_wanted and is_alike(name, spec, other.read_spec()):
                 with new_folder(run.benchmarks / name) as folder:
                     shutil.copytree(other.benchmarks / name, folder, dirs_exist_ok=True)
 

@@ -35,6 +35,9 @@ def estimate(
     smoke: run.Smoke = False,
     budget: run.Budget = None,
     executor: run.Executor = None,
+    sweep: run.Sweep = None,
+    seeds: run.Seeds = 1,
+    total_budget: run.TotalBudget = None,
     check: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Predict a file of published runs, and show the errors.")
     ] = None,
@@ -47,7 +50,8 @@ def estimate(
     """Will it fit, how long will it take, and what will it cost? With what each figure stands on."""
     modes = sum(map(bool, (check, leave_one_out, fit)))
     if modes:
-        if modes > 1 or any((framework, layout, recipe, site, settings, like, out, smoke, budget, executor)):
+        given = (framework, layout, recipe, site, settings, like, out, smoke, budget, executor, sweep, total_budget)
+        if modes > 1 or seeds > 1 or any(given):
             raise BadInput("--check, --leave-one-out and --fit each stand alone: only --json goes with them.")
         _against_published(check, fit, as_json)
         return
@@ -56,13 +60,20 @@ def estimate(
 
     from opd.tools import estimating
     from opd.tools.advisor import showing
+    from opd.tools.campaign.order import Order
 
-    found = estimating.estimates(
-        framework, layout, recipe, site, settings or (), like, out, smoke, budget, executor, verbose=not as_json
-    )
+    order = Order.of(framework, layout, recipe, site, settings or (), smoke, out, budget, executor)
+    every = estimating.estimates(order, like, sweep or (), seeds, total_budget, verbose=not as_json)
+    found, is_set = list(filter(None, every.members.values())), bool(sweep) or seeds > 1
     if as_json:
-        data = [each.model_dump(mode="json") for each in found]
+        data = [each.model_dump(mode="json") for each in ([every] if is_set else found)]
         print(json.dumps(data if len(data) > 1 else data[0], indent=2))
-        return
-    for each in found:
-        showing.show(each)
+    elif is_set:
+        every.show()
+        for note in dict.fromkeys(f"{each.framework}: {note}" for each in found for note in each.notes):
+            print(note)
+    else:
+        for each in found:
+            showing.show(each)
+        if every.total_budget_usd:
+            every.say_total()

@@ -28,6 +28,11 @@ Executor = Annotated[
 Like = Annotated[
     Path | None, typer.Option(metavar="RUN", help="Fit the estimate on a finished run, a smoke run or an import.")
 ]
+Seeds = Annotated[int, typer.Option(min=1, max=100, help="This many seeds, from the recipe's on.")]
+Sweep = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=a,b,c", help="A run for each value. Repeat it for a grid.")
+]
+TotalBudget = Annotated[str | None, typer.Option(metavar="USD", help="The most that all runs of a set may cost.")]
 IgnoreMemory = Annotated[bool, typer.Option("--ignore-memory", help="Go on although it is not expected to fit.")]
 
 
@@ -38,7 +43,7 @@ def run(
     site: options.Site = None,
     settings: options.Settings = None,
     out: Out = None,
-    seeds: Annotated[int, typer.Option(min=1, max=100, help="Run this many seeds, from the recipe's on.")] = 1,
+    seeds: Seeds = 1,
     smoke: Smoke = False,
     budget: Budget = None,
     detach: Annotated[bool, typer.Option("--detach", help="Return once the first Slurm job is submitted.")] = False,
@@ -48,6 +53,8 @@ def run(
     executor: Executor = None,
     like: Like = None,
     ignore_memory: IgnoreMemory = False,
+    sweep: Sweep = None,
+    total_budget: TotalBudget = None,
 ) -> None:
     """Check, prepare, train, export, benchmark and report. Run again, it resumes."""
     from opd.tools import running
@@ -67,6 +74,8 @@ def run(
         executor=executor,
         like=like,
         ignore_memory=ignore_memory,
+        sweep=sweep or (),
+        total_budget=total_budget,
         verbose=True,
     )
 
@@ -83,6 +92,9 @@ def plan(
     executor: Executor = None,
     like: Like = None,
     ignore_memory: IgnoreMemory = False,
+    sweep: Sweep = None,
+    total_budget: TotalBudget = None,
+    seeds: Seeds = 1,
 ) -> None:
     """Write the plan, and print its placement, deviations and estimate. For several frameworks, parity and costs."""
     from opd.tools import running
@@ -94,10 +106,13 @@ def plan(
         site=site,
         settings=settings or (),
         out=out,
+        seeds=seeds,
         smoke=smoke,
         budget=budget,
         executor=executor,
         like=like,
         ignore_memory=ignore_memory,
+        sweep=sweep or (),
+        total_budget=total_budget,
         verbose=True,
     )

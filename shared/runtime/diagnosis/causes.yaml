@@ -666,7 +666,7 @@ failed_check:
     - For a control experiment, set check_teachers
 budget:
   advice: The run stopped because its budget is spent. To go on, give the same command with a larger --budget, or raise
-    max_usd in the site.
+    max_usd in the site. In a set, raise --total-budget too, if it has one.
   ending:
     - all but reaches the site's max_usd
     - Too little is left of max_usd

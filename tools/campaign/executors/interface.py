@@ -1,6 +1,5 @@
 """What a place to run must do. The defaults are for one where the stages start processes of our own."""
 
-import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import Lock
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import record, smoke
+from opd.tools.campaign import record, smoke, starting
 from opd.tools.campaign.assets import adopt_folders
 from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors import planning
@@ -84,14 +83,16 @@ class Executor(ABC):
         updates = adapter_for(spec.framework).updates(attempt.path) if attempt else []
         done = updates[-1].update if updates else attempt.start.resumed_after if attempt else 0
         done = spec.recipe.updates if state == "done" else max(done, record.trained(spec, run))
-        paces = [each.step_s for each in updates[1:] or updates if each.step_s is not None]
-        eta_s = (
-            statistics.median(paces) * (spec.recipe.updates - done)
-            if paces and (stage, state) == ("train", "running")
+        is_training = (stage, state) == ("train", "running")
+        eta_s = starting.left_s(updates, spec.recipe.updates - done) if is_training else None
+        is_starting = is_training and not (updates or spec.layout.hosted)
+        doing = (
+            starting.start_up(run, adapter_for(spec.framework), attempt)
+            if is_starting and attempt and not attempt.is_over
             else None
         )
         spent = self.spend(run, spec, is_running=state == "running")
-        return Status(run.path.name, state, stage, done, spec.recipe.updates, eta_s, spent, note, cause)
+        return Status(run.path.name, state, stage, done, spec.recipe.updates, eta_s, spent, note, cause, doing)
 
     def spend(self, run: RunFolder, spec: Spec, is_running: bool) -> float | None:
         return spent_usd(run, spec, is_running=is_running) if record.is_spend_known(spec, run) else None

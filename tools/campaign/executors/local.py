@@ -15,7 +15,7 @@ from opd.shared.runtime.diagnosis import diagnose_failure
 from opd.shared.runtime.lock import holder, locked
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import Record
-from opd.tools.campaign import record, workstation
+from opd.tools.campaign import record, total_budget, workstation
 from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors.interface import Executor, Failures, Member, opened
 from opd.tools.campaign.failure import cause_of, with_cause
@@ -77,7 +77,7 @@ class Local(Executor):
         failures: Failures = {}
         for spec, run in members:
             try:
-                self.run_one(spec, run, allow_change)
+                self.run_one(total_budget.to_start(spec, run), run, allow_change)
             except OpdError as error:
                 failures[run] = error
         return failures

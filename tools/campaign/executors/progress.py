@@ -26,6 +26,8 @@ class Status:
     note: str = ""
     cause: str | None = None
     """As `opd diagnose` names it, if something went wrong."""
+    starting: str | None = None
+    """Until a launch's first update: what it waits for, and for how long."""
 
     @property
     def is_live(self) -> bool:
@@ -33,6 +35,7 @@ class Status:
 
     def __str__(self) -> str:
         parts = [f"{self.stage} {self.state}" if self.stage else self.state, f"update {self.update}/{self.updates}"]
+        parts += [] if self.starting is None else [self.starting]
         parts += [] if self.eta_s is None else [f"training ends in about {clock(self.eta_s)}"]
         parts += [] if self.spent_usd is None else [f"${self.spent_usd:,.2f} so far"]
         line = f"{self.name}: {', '.join(parts)}"
@@ -53,7 +56,8 @@ def watch(runs: list[RunFolder], status_of: Callable[[RunFolder], Status]) -> li
             if console.is_terminal:
                 live.update(Text("\n".join(map(str, found))), refresh=True)
             for each in () if console.is_terminal else found:
-                if shown.get(each.name) != (key := (each.state, each.stage, each.update)) and each.is_live:
+                key = (each.state, each.stage, each.update, (each.starting or "").partition(";")[0])
+                if shown.get(each.name) != key and each.is_live:
                     shown[each.name] = key
                     say(str(each))
             time.sleep(min(15, 2 + (time.monotonic() - began) / 120))  # a scheduler is shared, so long waits ask less

@@ -6,7 +6,8 @@ from opd.shared.plan import Plan, Process, python_module
 from opd.shared.runtime.local import launched
 from opd.shared.tasks.judging import obstacle
 from opd.shared.tasks.splits import Splits
-from opd.shared.tasks.store import sources, splits_of
+from opd.shared.tasks.store import sources
+from opd.tools.campaign import sharing
 from opd.tools.campaign.assets import check_own_lengths, check_prompts, check_teachers, lacks_assets, template_warnings
 from opd.tools.campaign.checks import own_prompts
 from opd.tools.campaign.stages.stage import Campaign, Stage
@@ -28,7 +29,7 @@ def data(campaign: Campaign) -> None:
     store, own = campaign.run.data, {}
     for source in sources(campaign.spec.recipe):
         if not store.has(source):
-            store.write(source, splits_of(source))
+            store.write(source, sharing.splits_for(campaign.run, source))
         splits = store.read_all(source.task)  # a damaged file is refused now, and not after start-up
         if source.own:
             _check_own(campaign, source.task, splits)
@@ -40,6 +41,7 @@ def data(campaign: Campaign) -> None:
 
 def assets(campaign: Campaign) -> None:
     recipe = campaign.spec.recipe
+    sharing.borrow_models(campaign.run, recipe)
     if lacks_assets(campaign.run, campaign.spec):
         argv = python_module("opd.tools.campaign.assets", campaign.run.path)
         plan = Plan(processes=[Process(name="assets", role="assets", argv=argv, env=torch_env(1))])

@@ -7,8 +7,9 @@ from opd.shared.runtime.local import launched
 from opd.shared.runtime.notices import warnings_of
 from opd.shared.runtime.ports import claimed_ports
 from opd.shared.runtime.slurm import Request
+from opd.shared.spec.fields import clock
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import record, smoke
+from opd.tools.campaign import record, smoke, starting
 from opd.tools.campaign.preview import port_count
 from opd.tools.campaign.stages.stage import SUPERVISOR, Campaign, Stage
 from opd.tools.report.terminal import progress, say
@@ -45,11 +46,14 @@ def _launch_training(campaign: Campaign) -> None:
             for warning in sorted(set(warnings_of(attempt)) - said):
                 said.add(warning)
                 say(f"Warning: {warning}")
-            last = next(reversed(adapter.updates(attempt.path)), None)
-            if last is None:
-                report(finished, "starting")
-            else:
-                report(last.update, "" if last.reverse_kl is None else f"reverse KL {last.reverse_kl:.3f}")
+            if not (updates := adapter.updates(attempt.path)):
+                report(finished, starting.start_up(run, adapter, attempt))
+                return
+            last = updates[-1]
+            notes = [] if last.reverse_kl is None else [f"reverse KL {last.reverse_kl:.3f}"]
+            if left_s := starting.left_s(updates, spec.recipe.updates - last.update):
+                notes.append(f"about {clock(left_s)} left")
+            report(last.update, ", ".join(notes))
 
         with launched(attempt, plan, spec.site, campaign.lock, SUPERVISOR, campaign.models.values()) as running:
             running.wait(show, tick_s=1)

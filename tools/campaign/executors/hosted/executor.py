@@ -24,10 +24,11 @@ from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.lock import locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import record, smoke
+from opd.tools.campaign import record, run_sets, smoke
 from opd.tools.campaign.checks import chat_template
 from opd.tools.campaign.executors.hosted.control import cancel_hosted, release_leftovers, spent_usd, stopping_gently
 from opd.tools.campaign.executors.hosted.preview import planned, show_deviations, show_estimate, show_hosted_plan
+from opd.tools.campaign.executors.hosted.sharing import borrow_teachers
 from opd.tools.campaign.executors.hosted.stages import Stages
 from opd.tools.campaign.executors.local import Local, recorded, resumable
 from opd.tools.campaign.snapshot import take_snapshot
@@ -66,10 +67,7 @@ def _work(adapter: HostedAdapter, left: Stages, rates: Rates, budget_usd: float)
         left.run(session)
 
 
-def run_hosted(
-    spec: Spec, run: RunFolder, allow_change: bool = False, when_opened: Callable[[Spec, RunFolder], None] | None = None
-) -> None:
-    os.environ["TINKER_TELEMETRY"] = "0"  # for both SDKs, whose reports would carry our errors and stack traces
+def _checked(spec: Spec, run: RunFolder) -> tuple[HostedAdapter, Plan, Rates, float]:
     adapter, plan = planned(spec, run)
     adapter.check_installed(spec)
     rates, budget_usd = rates_for(spec), spec.site.max_usd
@@ -77,6 +75,14 @@ def run_hosted(
         show_estimate(spec, rates, run)
         raise BadInput("A hosted run needs a budget. Give --budget USD, or set max_usd in the site file.")
     access_to(spec.framework, spec.site.hosted)
+    return adapter, plan, rates, budget_usd
+
+
+def run_hosted(
+    spec: Spec, run: RunFolder, allow_change: bool = False, when_opened: Callable[[Spec, RunFolder], None] | None = None
+) -> None:
+    os.environ["TINKER_TELEMETRY"] = "0"  # for both SDKs, whose reports would carry our errors and stack traces
+    adapter, plan, rates, budget_usd = _checked(spec, run)
 
     with locked(run.path) as lock:
         Resources(run.path).settle()
@@ -92,6 +98,9 @@ def run_hosted(
         campaign = Campaign(spec, run, adapter, lock, take_snapshot(run).name)
         with resumable(), recorded(run):
             fetching.data(campaign)
+            if not record.needs_only_report(run):
+                borrow_teachers(run, spec)
+                run_sets.borrow_benchmarks(run, spec)
             left = Stages(campaign, plan)
             for teacher in (each for each in left.teachers if each.traces_changed and not allow_change):
                 raise BadInput(
@@ -116,7 +125,9 @@ class Hosted(Local):
         return show_hosted_plan(spec, run)
 
     def check(self, spec: Spec, run: RunFolder, members: int) -> None:
-        """Its checks need the run's lock and its books, so they are the first part of `run_hosted`."""
+        """Those that need the run's lock and its books are the first part of `run_hosted`."""
+        os.environ["TINKER_TELEMETRY"] = "0"
+        _checked(spec, run)
 
     def run_one(self, spec: Spec, run: RunFolder, allow_change: bool) -> None:
         run_hosted(spec, run, allow_change, self.when_opened)

@@ -17,7 +17,7 @@ from opd.shared.runtime.attempts import Attempt, Outcome
 from opd.shared.runtime.diagnosis import Diagnosis, diagnose_attempt, diagnose_failure, diagnose_logs, diagnosis_of
 from opd.shared.runtime.lock import break_lock, locked
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign import record, run_sets, smoke
+from opd.tools.campaign import record, run_sets, smoke, total_budget
 from opd.tools.campaign.chain import Chain, StageJob, cancel_marker, done_marker, jobs_folder
 from opd.tools.campaign.checks import preflight
 from opd.tools.campaign.executors.resources import STEERING, within_budget
@@ -140,6 +140,8 @@ def _review(run: RunFolder, spec: Spec, chain: Chain) -> None:
 
 
 def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
+    if (capped := total_budget.capped(spec, run)) != spec:
+        run.write_spec(spec := capped, run.recipe_changes())  # where the job's watchdog reads it
     ahead = (stage for name, stage in stages_ahead(run).items() if name not in chain.finished_stages)
     left = filter(None, (stage.request(spec, run) for stage in ahead))
     wanted = next((each for each in left if STAGES[each.stage].has_work(spec, run)), None)
@@ -148,9 +150,10 @@ def _submit_next(run: RunFolder, spec: Spec, chain: Chain) -> None:
     elif STAGES[wanted.stage].rechecks_models and (findings := list(preflight.model_findings(spec, run, members=1))):
         chain.state, chain.message = "failed", "\n".join(findings)  # the hub may have been out of reach at submission
     elif (request := within_budget(wanted, spec, run)) is None:
+        lack = f"Too little is left of max_usd for the {wanted.stage} job to save anything."
         chain.state, chain.message = (
             "failed",
-            f"Too little is left of max_usd for the {wanted.stage} job to save anything. Raise it to go on.",
+            " ".join(filter(None, [lack, total_budget.standing(run), "Raise it to go on."])),
         )
     else:
         gpus, wary = request.nodes * request.gpus, dataclasses.replace(request, exclude=tuple(chain.suspect_nodes))

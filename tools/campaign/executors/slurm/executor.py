@@ -12,7 +12,7 @@ from opd.shared.runtime.notices import warnings_of
 from opd.shared.spec.spec import Spec
 from opd.shared.stored import read_stored
 from opd.tools.analysis.schema import CaseStudy
-from opd.tools.campaign import record, smoke
+from opd.tools.campaign import record, run_sets, smoke
 from opd.tools.campaign.assets import check_prompts
 from opd.tools.campaign.chain import Chain, jobs_folder
 from opd.tools.campaign.checks import preflight
@@ -52,7 +52,7 @@ class Slurm(Executor):
 
     def start(self, members: Sequence[Member], allow_change: bool, detach: bool) -> Failures:
         runs = [run for _, run in members]
-        where = runs[0].path.parent if len(runs) > 1 else runs[0].path
+        where = runs[0].path.parent if run_sets.siblings(runs[0]) else runs[0].path
         advance.advance(str(next((run for run in runs if Chain.of(run).state == "running"), runs[0]).path))
         hint = f"The jobs go on without this command. Use `opd status`, `opd logs` or `opd cancel` on {where}"
         chains = {run: Chain.of(run) for run in runs}
