@@ -19,6 +19,7 @@ from opd.tools.campaign.order import Order
 from opd.tools.campaign.parity import show_parity
 from opd.tools.campaign.set_estimate import SetEstimate, show_set
 from opd.tools.campaign.status import follow, status_of
+from opd.tools.campaign.total_budget import amount, under
 from opd.tools.report.terminal import say, silenced
 
 
@@ -31,14 +32,17 @@ class Planned:
     """Where they were written."""
 
 
-def _compared(order: Order, lineup: Lineup, folder: Path | None, forecast: Forecast) -> Planned:
-    specs = [spec for spec, _ in lineup.members]
-    plans, refused = show_parity(specs, folder, lambda spec: forecast.refuse_misfit(order, spec, None, only_plans=True))
+def _compared(order: Order, folder: Path | None, forecast: Forecast, total_usd: float | None) -> Planned:
+    unresolved: dict[str, str] = {}
+    specs = [under(spec, total_usd) if total_usd else spec for spec in order.specs(refused=unresolved)]
+    plans, refused = show_parity(
+        specs, folder, lambda spec: forecast.refuse_misfit(order, spec, None, only_plans=True), unresolved
+    )
     accepted = [spec for spec in specs if spec.framework in plans]
     found = {spec.framework: forecast.of(spec) for spec in accepted}
     show_costs(found, "framework", cheapest_first=True)
-    if lineup.total_budget_usd:
-        SetEstimate.of(found, lineup.total_budget_usd).say_total()
+    if total_usd:
+        SetEstimate.of(found, total_usd).say_total()
     for spec in accepted:
         forecast.warn(spec, None, f"{spec.framework}: ")
     return Planned(plans, refused, folder)
@@ -92,10 +96,9 @@ def plan(
     with contextlib.nullcontext() if verbose else silenced():
         order = Order.of(frameworks, layout, recipe, site, settings, smoke, out, budget, executor)
         forecast = Forecast(like, ignore_memory)
-        is_parity = not sweep and seeds == 1 and len(resolve.framework_names(frameworks)) > 1
-        lineup = lineup_of(order, sweep, seeds, total_budget, is_placed=not is_parity)
-        if is_parity:
-            return _compared(order, lineup, folder, forecast)
+        if not sweep and seeds == 1 and len(resolve.framework_names(frameworks)) > 1:
+            return _compared(order, folder, forecast, amount(total_budget))
+        lineup = lineup_of(order, sweep, seeds, total_budget)
         if lineup.run_set:
             return _planned_set(lineup, forecast)
         ((spec, own),) = lineup.members

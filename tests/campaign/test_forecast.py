@@ -94,6 +94,12 @@ def test_several_frameworks_are_compared_by_cost(call):
     assert "verl: The budget of $50.00 is below the estimate" in out
 
 
+def test_a_framework_that_lacks_an_option_is_listed_and_the_others_are_planned():
+    planned = opd.plan("all", "h100x1", settings=["lora.rank=32"])
+    assert "verl" in planned.plans
+    assert any(reason.startswith("lora") for reason in planned.refused.values())
+
+
 def test_time_limits_count_each_start_up_and_go_by_checkpoints():
     found = opd.estimate("verl", "h100x3", settings=["checkpoint_every=5"])
     for part, seconds in {"start-up": 600, "updates": 6000, "saves": 400, "benchmarks": 60}.items():

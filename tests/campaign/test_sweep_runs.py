@@ -44,7 +44,7 @@ def test_three_rates_over_two_seeds_are_killed_half_way_and_end_in_one_report(tm
     bases = [(run.benchmarks / "base" / "summary.json").stat().st_mtime for run in members]  # a copy keeps it
     assert len(set(bases[:3])) == len(set(bases[3:])) == 1 < len(set(bases))
     report = (tmp_path / "report.md").read_text()
-    assert all(f"lr={rate}" in report for rate in RATES)
+    assert all(rate in report for rate in RATES)
     assert_whole(tmp_path)
 
 

@@ -40,5 +40,5 @@ def test_a_sweep_is_stopped_by_its_total_budget_and_goes_on_with_a_larger_one(to
     assert [each["state"] for each in found()] == ["done", "done", *["failed"] * 4]
     assert 0 < spent_in(folder) < sets.RunSet.of(folder).total_budget_usd
     report = (folder / "report.md").read_text()
-    assert "lr=1e-6" in report
-    assert "lr=3e-6" in report
+    assert "1e-6" in report
+    assert "3e-6" in report

@@ -141,7 +141,8 @@ class _Search:
         for other in sorted(others, key=lambda each: (each.gpu != layout.gpu, each.total_gpus)):
             if self._works(replace(self.order, layout=other.name, recipe=recipe)):
                 keeps_recipe = self.order.recipe or other.default_recipe == recipe
-                return f"layout {other.name}" + ("" if keeps_recipe else f" and --recipe {shlex.quote(recipe)}")
+                change = f"layout {other.name}" + ("" if keeps_recipe else f" and --recipe {shlex.quote(recipe)}")
+                return f"{change} (on a cluster)" if layout.is_local else change
         for name in sorted(gpus, key=lambda name: gpus[name].memory_gb) if layout.place.has_queue else ():
             if self._works(self.order.with_settings([f"layout.gpu={name}"])):
                 return f"--set layout.gpu={shlex.quote(name)}"

@@ -47,7 +47,12 @@ class Order:
     def with_settings(self, more: Sequence[str]) -> Self:
         return replace(self, settings=(*self.settings, *more))
 
-    def specs(self, member: Callable[[Spec], Path] | None = None, said: set[str] | None = None) -> list[Spec]:
+    def specs(
+        self,
+        member: Callable[[Spec], Path] | None = None,
+        said: set[str] | None = None,
+        refused: dict[str, str] | None = None,
+    ) -> list[Spec]:
         """One for each framework."""
         given = (self.frameworks, self.layout, self.recipe, self.site, self.settings, self.needs_site, self.smoke)
-        return resolve.resolve_all(*given, self.check_data, out=self.out, member=member, said=said)
+        return resolve.resolve_all(*given, self.check_data, out=self.out, member=member, said=said, refused=refused)

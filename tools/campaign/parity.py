@@ -1,7 +1,7 @@
 """`opd plan all`: the recipe's fields by frameworks, each the same or a deviation with its reason."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from opd.shared.errors import BadInput
@@ -88,15 +88,18 @@ def _write(folder: Path, spec: Spec, plans: dict[str, Plan], refusals: dict[str,
 
 
 def show_parity(
-    specs: Sequence[Spec], out: Path | None, check: Callable[[Spec], None] = lambda spec: None
+    specs: Sequence[Spec],
+    out: Path | None,
+    check: Callable[[Spec], None] = lambda spec: None,
+    refused: Mapping[str, str] | None = None,
 ) -> tuple[dict[str, Plan], dict[str, str]]:
     """`specs` differ in their framework alone, and in the layout's values for it.
 
-    With `out`, the table and each plan are written there. `check` may refuse a spec.
+    With `out`, the table and each plan are written there. `check` may refuse a spec, and `refused` have none.
     Returns the plans and the refusals, by framework.
     """
     folder = _folder(out) if out else None
-    plans, refusals = {}, {}
+    plans, refusals = {}, dict(refused or {})
     for spec in specs:
         try:
             check(spec)

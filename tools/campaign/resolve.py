@@ -171,8 +171,12 @@ def resolve_all(
     out: Path | None = None,
     member: Callable[[Spec], Path] | None = None,
     said: set[str] | None = None,
+    refused: dict[str, str] | None = None,
 ) -> list[Spec]:
-    """A run keeps what it began on: the one in `out`, or in the folder that `member` gives. `said` is not repeated."""
+    """A run keeps what it began on: the one in `out`, or in the folder that `member` gives. `said` is not repeated.
+
+    With `refused`, a framework's refusal is put there, unless all are refused.
+    """
     names, notes = framework_names(frameworks), set[str]() if said is None else said
     recipe = recipe or _local_recipe(names, layout, settings)
 
@@ -185,9 +189,16 @@ def resolve_all(
         spec = spec.model_copy(update={"recipe": with_resume(spec.recipe)}) if smoke else spec
         return _begun([member(spec)] if member else _usual_folders(spec, names, out))
 
-    specs = [
-        resolve(name, layout, recipe, site, settings, needs_site, check_data, begun=begun, tell=tell) for name in names
-    ]
+    specs, errors = [], {}
+    for name in names:
+        try:
+            specs.append(resolve(name, layout, recipe, site, settings, needs_site, check_data, begun=begun, tell=tell))
+        except BadInput as error:
+            if refused is None:
+                raise
+            errors[name], refused[name] = error, " ".join(str(error).splitlines())
+    if not specs:
+        raise errors[names[0]]
     for warning in specs[0].site.warnings():
         tell(f"Warning: {warning}")
     return [as_smoke(spec) if smoke else spec for spec in specs]
