@@ -143,7 +143,6 @@ def advise(
         gpu=base.layout.gpu,
         plans=[],
         left_out=left_out,
-        layouts_that_fit=search.fitted,
         layouts_played=len(search.screened),
     )
     if not found:

@@ -12,8 +12,10 @@ from opd.hosted.prices import rates_for
 from opd.shared.records import Sample, Update
 from opd.shared.run_folder import RunFolder
 from opd.tools.advisor import estimating, published
-from opd.tools.advisor.case import workings_of
+from opd.tools.advisor.calibration import shipped
+from opd.tools.advisor.case import Served, case_of, workings_of
 from opd.tools.advisor.like import calibration_like
+from opd.tools.advisor.speeds import Decoder, sources_for, speeds_of
 from opd.tools.analysis import imported
 from opd.tools.campaign.resolve import as_smoke, resolve
 
@@ -164,3 +166,19 @@ def test_bad_input_is_named(call, tmp_path):
     call("estimate", "verl", "h100x3", "--like", tmp_path).refused("nothing to fit on")
     with pytest.raises(opd.BadInput, match="one framework"):
         opd.estimate("nemo-rl,reference", "h100x4")
+
+
+def test_short_micro_batches_are_not_free_under_fsdp():
+    def train_s(tokens):
+        of = spec("verl", "b200x2", "layout.trainer.context_parallel=8", f"layout.trainer.tokens_per_gpu={tokens}")
+        case = case_of(of, workings_of("verl"), shipped())
+        return speeds_of(case, case.policy.model, sources_for(case, shipped())).train_s(1e6)
+
+    assert train_s(4096) > 1.5 * train_s(32768)
+
+
+def test_gpus_beyond_the_key_value_heads_read_the_cache_no_faster():
+    model, device = shipped().model, shipped().fits[0].device
+    one, two, four = (Decoder(Served("", model, 1, split), model, device, 1).step_s(64)[1] for split in (1, 2, 4))
+    assert one == pytest.approx(2 * two)
+    assert four == two

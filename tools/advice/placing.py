@@ -7,7 +7,7 @@ from opd.shared.spec.layout import Node
 
 Nodes = tuple[Node, ...]
 _LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-MOST_NODES = _LADDER[-1]
+MOST_NODES, MOST_GPUS_PER_NODE = _LADDER[-1], 16
 
 
 def counts_up_to(most: int) -> list[int]:

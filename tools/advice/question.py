@@ -7,10 +7,12 @@ from pathlib import Path
 from opd.frameworks.registry import CLUSTER_FRAMEWORKS, adapter_for, canonical_name
 from opd.shared.errors import BadInput, choose
 from opd.shared.run_folder import RunFolder
+from opd.shared.spec.layout import Layout
 from opd.shared.spec.loader import builtin_names, default_site, given_layout_keys, load_layout, load_recipe, load_site
 from opd.shared.spec.lora import check_one_rank
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import sources
+from opd.tools.advice.placing import MOST_GPUS_PER_NODE
 from opd.tools.advice.precedent import Precedent, published_cases
 from opd.tools.advice.space import Space
 from opd.tools.advisor.calibration import Calibration
@@ -22,6 +24,7 @@ from opd.tools.report.terminal import say
 
 _TEMPLATE = "h100x3"
 """Whose memory fractions every plan has, since they are those of each framework's published runs."""
+_HEADROOM_GB = 16  # what the published teachers had on an H100
 _OWN_KEYS = {"name", "nodes", "gpu", "hosted", "executor", "device"}
 
 
@@ -53,6 +56,10 @@ class Question:
         bases = []
         for name in dict.fromkeys(map(canonical_name, given or [frameworks])):
             layout = load_layout(_TEMPLATE, [*settings, "layout.nodes=[]"], name).model_copy(update=fixed)
+            if layout.gpus_per_node > MOST_GPUS_PER_NODE:
+                raise BadInput(f"--set layout.gpus_per_node: a search takes nodes of up to {MOST_GPUS_PER_NODE} GPUs.")
+            if "teacher.memory_fraction" not in given_layout_keys(_TEMPLATE, settings, name):
+                layout = _with_headroom(layout, the_site.gpus[fixed["gpu"]].memory_gb)
             layout.slots(the_recipe)  # refuses settings for a teacher that the recipe lacks
             bases.append(Spec(framework=name, recipe=the_recipe, layout=layout, site=the_site))
         return cls(bases, settings)
@@ -69,6 +76,12 @@ class Question:
             precedent = Precedent([run for run in runs if run.framework == name], base.layout.gpu)
             found.append(Space(base, given_layout_keys(_TEMPLATE, self.settings, name), calibration, precedent))
         return found, left_out
+
+
+def _with_headroom(layout: Layout, memory_gb: float) -> Layout:
+    """A teacher's log-probabilities are as large on a small GPU."""
+    fraction = min(layout.teacher.memory_fraction, max(0.5, round(1 - _HEADROOM_GB / memory_gb, 2)))
+    return layout.model_copy(update={"teacher": layout.teacher.model_copy(update={"memory_fraction": fraction})})
 
 
 def _absolute(recipe: str) -> str:

@@ -47,6 +47,5 @@ class Advice(BaseModel):
     """When there is no plan."""
     left_out: dict[str, str] = {}
     """Why, for each framework that has no layout at all."""
-    layouts_that_fit: int
     layouts_played: int
     notes: list[str] = []

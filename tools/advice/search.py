@@ -25,7 +25,7 @@ from opd.tools.campaign.resolve import default_folder, with_options
 
 NOISE = 0.02
 """Estimates that are nearer to each other than this are level: other seeds might swap them."""
-_SCREENED, _MOST_OF_A_KIND, _MOST_REFUSALS, _FINALISTS, _MOST_PLANS = 130, 12, 6, 3, 8
+_SCREENED, _MOST_OF_A_KIND, _MOST_REFUSALS, _FINALISTS, _MOST_PLANS = 130, 12, 6, 3, 10
 _LEEWAY = 1.08  # by which one seed may miss a limit that all of them keep
 _DROPPED_SHARE = 0.01
 LEAST_TOKEN_SHARE = 0.75
@@ -113,6 +113,7 @@ def goals_for(spaces: list[Space]) -> list[Goal]:
         Goal("cheapest that drops no samples", admits=lambda trial: not trial.drops_samples),
         Goal("cheapest inside what has run", admits=lambda trial: not trial.untried),
         Goal("cheapest for a trained token", lambda trial: trial.gpu_hours_per_token),
+        Goal("cheapest on one node", admits=lambda trial: len(trial.spec.layout.nodes) == 1),
         Goal("fastest", lambda trial: trial.seconds),
         *map(of, dict.fromkeys(space.base.framework for space in spaces)),
     ]
@@ -141,6 +142,26 @@ def accepted(spec: Spec) -> Spec:
     return spec
 
 
+def _short_list(trials: list[Trial], goals: list[Goal]) -> dict[Trial, list[str]]:
+    """A goal adds a plan only if none that is on the list already is level with its best."""
+    chosen: list[Trial] = []
+    for goal in goals:
+        winner = goal.winner(trials)
+        if winner and len(chosen) < _MOST_PLANS and not set(chosen) & set(goal.level(trials)):
+            chosen.append(winner)
+    titles: dict[Trial, list[str]] = {trial: [] for trial in goals[0].best(chosen)}
+    cheapest = goals[0].level(chosen)
+    for goal in goals:
+        level = [trial for trial in goal.level(trials) if trial in titles]
+        if goal is goals[0]:
+            level = cheapest
+        for trial in level:
+            is_implied = goal is not goals[0] and goal.measure is goals[0].measure and trial in cheapest
+            if not is_implied:
+                titles[trial].append(goal.title if len(level) == 1 else f"level for {goal.title}")
+    return titles
+
+
 @dataclass
 class Search:
     spaces: list[Space]
@@ -148,7 +169,6 @@ class Search:
     most_nodes: int
     limits: Limits
     least_token_share: float = LEAST_TOKEN_SHARE
-    fitted: int = 0
     screened: list[Trial] = field(default_factory=list)
     refusals: dict[str, str] = field(default_factory=dict)
     """The first of each framework."""
@@ -184,7 +204,6 @@ class Search:
             for each in space.candidates(self.most_nodes):
                 layout = each.ways[0].layout
                 kinds[len(layout.nodes), layout.colocate, each.untried in ([], [IN_FLIGHT])].append(each)
-                self.fitted += 1
             for kind in kinds.values():
                 yield space, sorted(kind, key=lambda each: each.update_s)
 
@@ -222,13 +241,7 @@ class Search:
         within = [trial for trial in played if self.limits.used(trial) <= 1]
         if not within:
             self.nearest_miss = min(played, key=self.limits.used, default=None)
-        chosen = list(dict.fromkeys(filter(None, (goal.winner(within) for goal in goals))))[:_MOST_PLANS]
-        titles: dict[Trial, list[str]] = {trial: [] for trial in goals[0].best(chosen)}
-        for goal in (goal for goal in goals if goal.winner(within) in titles):
-            level = goal.level(chosen)
-            for trial in level:
-                titles[trial].append(goal.title if len(level) == 1 else f"level for {goal.title}")
-        return titles
+        return _short_list(within, goals)
 
     def on_more_nodes(self) -> Trial | None:
         """A layout on the fewest nodes that have one, when those allowed have none."""

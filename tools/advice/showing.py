@@ -33,10 +33,7 @@ def _row(number: int, plan: Advised) -> list[object]:
 
 
 def show(advice: Advice) -> None:
-    say(
-        f"Recipe {advice.recipe} on {advice.gpu}: {advice.layouts_that_fit:,} layouts fit, "
-        f"and {advice.layouts_played:,} were played."
-    )
+    say(f"Recipe {advice.recipe} on {advice.gpu}: estimates, from {advice.layouts_played:,} layouts that were played.")
     if advice.plans:
         columns = ["", "framework", "basis", "nodes", "training", "time", "tokens", "per million", "whole run"]
         console.print(table(columns, [_row(*each) for each in enumerate(advice.plans, 1)], text_columns=3))

@@ -27,6 +27,7 @@ from opd.tools.campaign.fitting import Fitting
 
 _SIZES = (1, 2, 4, 8)
 _TOKENS = (4_096, 8_192, 16_384, 24_576, 32_768, 40_960, 49_152, 65_536)
+_AMPLE_TOKENS = 16_384
 Value = TypeVar("Value")
 
 
@@ -67,7 +68,7 @@ class Space:
     def _alone(self, **changes: Any) -> Spec:
         """With room for everything, since a role's memory does not depend on where the others are."""
         node = Node(trainer_gpus=1, teachers=len(self.base.recipe.teachers), policy_engines=1)
-        return with_layout(self.base, **{"nodes": (node,), "gpus_per_node": 2**16, "colocate": False} | changes)
+        return with_layout(self.base, **{"nodes": (node,), "gpus_per_node": 1024, "colocate": False} | changes)
 
     def _fitting(self, role: str, cases: dict[Value, Case]) -> list[Value]:
         """Only `fits` will do: no plan rests on a verdict of `unknown` or `at risk`."""
@@ -120,6 +121,8 @@ class Space:
         specs = (self._with_trainer(gpus, each) for each in self._settings(gpus))
         cases = {spec.layout.trainer: self._trainer_case(spec, colocate) for spec in specs if not self._is_odd(spec)}
         fitting = sorted(self._fitting("trainer", cases), key=lambda each: self.precedent.distance(cases[each]))
+        if any(not each.cpu_optimizer and each.tokens_per_gpu >= _AMPLE_TOKENS for each in fitting):
+            fitting = [each for each in fitting if not each.cpu_optimizer]  # it buys only room, whatever two fits say
         groups: list[list[Trainer]] = []
         for offload in (False, True):
             if not (alike := [each for each in fitting if each.cpu_optimizer == offload]):
