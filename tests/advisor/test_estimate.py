@@ -182,3 +182,9 @@ def test_gpus_beyond_the_key_value_heads_read_the_cache_no_faster():
     one, two, four = (Decoder(Served("", model, 1, split), model, device, 1).step_s(64)[1] for split in (1, 2, 4))
     assert one == pytest.approx(2 * two)
     assert four == two
+
+
+@pytest.mark.slow
+def test_a_further_checkpoints_benchmark_adds_its_work_but_no_tail():
+    one, two = (quick(spec("verl", "h100x3", "updates=2", "data.dev_size=1", f"checkpoint_every={n}")) for n in (2, 1))
+    assert 1 < two.parts["benchmarks"].seconds.value / one.parts["benchmarks"].seconds.value < 1.2

@@ -181,8 +181,9 @@ class Space:
         speeds, shares = speeds_of(case, case.policy.model, sources), case.recipe.shares
         work = [(share * case.recipe.samples_per_prompt, case.lengths[task].teacher) for task, share in shares.items()]
         tokens = case.batch * case.sample_tokens
+        decoding = sum(generating_s(speeds.policy, work, case.recipe.sampling.response_tokens))
         scoring = tokens * max(speeds.score_s.values()) / len(shares)
-        sampling = max(generating_s(speeds.policy, work, case.recipe.sampling.response_tokens), scoring) + scoring / 10
+        sampling = max(decoding, scoring) + scoring / 10
         training = speeds.train_s(tokens)
         if case.takes_turns or not case.recipe.max_policy_lag:
             return sampling + training + speeds.swap_s

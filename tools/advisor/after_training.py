@@ -29,14 +29,14 @@ def exports_s(case: Case, model: Footprint, like: Like | None) -> Amount:
     return Amount.of(count * seconds, [Doubt("assumed", assumed.GUESS, "the disk's speed and a job's launch")])
 
 
-def generating_s(decoder: Decoder, work: list[tuple[int, Spread]], limit: int) -> float:
-    """Full engines while there is a queue, and then a tail in which the longest response runs nearly alone."""
+def generating_s(decoder: Decoder, work: list[tuple[int, Spread]], limit: int) -> tuple[float, float]:
+    """With full engines while there is a queue, and then of a tail in which the longest response runs nearly alone."""
     count, tokens = sum(each for each, _ in work), sum(each * spread.mean(limit) for each, spread in work)
     context = 2 / 3 * tokens / count
     samples = min(count, IN_FLIGHT * decoder.served.engines, decoder.room(context))
     fixed, per_token = decoder.step_s(samples)
     longest = min(limit, max(spread.median * math.exp(_TAIL_SIGMAS * spread.sigma) for _, spread in work))
-    return tokens / samples * (fixed + per_token * samples * context) + (longest - context) * decoder.step_s(1)[0]
+    return tokens / samples * (fixed + per_token * samples * context), (longest - context) * decoder.step_s(1)[0]
 
 
 def benchmarks_s(spec: Spec, case: Case, student: Decoder, like: Like | None) -> Amount:
@@ -50,16 +50,25 @@ def benchmarks_s(spec: Spec, case: Case, student: Decoder, like: Like | None) ->
     models += [(1, each.model or student.model, [case.lengths[task].teacher]) for task, each in case.teachers.items()]
     measured, seconds = like.benchmarking if like else None, 0.0
     has_rate = like and like.fit and not like.fit.is_smoke  # a smoke run's few short responses fill no engine
+    engines, tail_s = max(1, fleet.gpus // fleet.tensor_parallel), 0.0
+    total = sum(copies for copies, *_ in models)
+    loads = (engines + total - 1) / (engines * total)  # all engines load at first, and then one for each further model
     for copies, model, spreads in models:
-        load_s = measured.startup_s if measured else assumed.LAUNCH_S + 2 * model.parameters / assumed.DISK_BYTES_S
+        load_s = loads * (assumed.LAUNCH_S + 2 * model.parameters / assumed.DISK_BYTES_S)
+        if measured:
+            load_s = measured.startup_s
         if measured and has_rate:
             work_s = count * sum(spread.mean(limit) for spread in spreads) / measured.tokens_per_s
         else:
-            served = Served("", model, max(1, fleet.gpus // fleet.tensor_parallel), fleet.tensor_parallel)
+            served = Served("", model, engines, fleet.tensor_parallel)
             decoder = Decoder(served, model, case.device, student.scale)
-            work_s = generating_s(decoder, [(count, spread) for spread in spreads], limit)
+            work_s, own_tail_s = generating_s(decoder, [(count, spread) for spread in spreads], limit)
+            if engines == 1:
+                work_s += own_tail_s
+            else:  # a drained engine goes to the next model, so only the last tail is waited for
+                tail_s = max(tail_s, own_tail_s)
         seconds += copies * (load_s + work_s)
     doubts = [Doubt("assumed", assumed.GUESS, "engines as fast as the policy's, and the time to load each model")]
     if like and measured and has_rate:
         doubts = _measured(like)
-    return Amount.of(seconds, doubts + length_doubts(case, list(recipe.tasks)))
+    return Amount.of(seconds + tail_s, doubts + length_doubts(case, list(recipe.tasks)))
