@@ -158,6 +158,8 @@ def advise(
         estimated = f"Estimated for recipe {base.recipe.name}: {amount(plan.cost_usd, plan.training_s)} of training."
         layout_files.write(path, trial.spec.layout, [*showing.remarks(plan), estimated])
     advice.plot, advice.notes = folder / _PLOT, list(_notes(plans))
+    if stale := layout_files.earlier(folder, [plan.layout for plan in advice.plans]):
+        advice.notes.append(f"From an earlier search, and not among these plans: {', '.join(stale)}.")
     others = search.keeping(search.screened)
     write_bytes(advice.plot, cost_against_time(plans, others, f"{advice.recipe} on {advice.gpu}: estimates"))
     return advice

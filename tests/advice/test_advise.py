@@ -1,16 +1,21 @@
+import dataclasses
 import json
 import random
 
 import pytest
 
 import opd
+from opd.shared.records import Update
+from opd.shared.run_folder import RunFolder
 from opd.shared.spec.layout import Layout
-from opd.shared.spec.loader import load_layout, load_recipe
+from opd.shared.spec.loader import load_layout, load_recipe, load_spec
 from opd.tools.advice import layout_files
 from opd.tools.advice.placing import placements
 from opd.tools.advice.precedent import Precedent, published_cases
 from opd.tools.advice.search import LEAST_TOKEN_SHARE
+from opd.tools.advisor import published
 from opd.tools.advisor.calibration import shipped
+from opd.tools.analysis import imported
 
 SMALL = {"recipe": "opd-caesar", "frameworks": "verl", "max_nodes": 1, "settings": ["updates=4"]}
 
@@ -98,6 +103,19 @@ def test_a_lora_on_a_users_prompts_with_no_price_and_pinned_settings(call, tmp_p
 
 
 @pytest.mark.slow
+def test_like_a_run_gives_a_framework_its_plans(tmp_path):
+    columns = next(run for run in published.read(published.FILE).runs if run.id == "slime-979").updates
+    rows = [dataclasses.asdict(Update(n + 1, **{key: each[n] for key, each in columns.items()})) for n in range(20)]
+    spec, run = load_spec("nemo-rl", "b200x3", "opd-caesar", None, ["layout.in_flight=128"]), tmp_path / "mine"
+    imported.store(RunFolder(run), spec, imported.Imported(framework=imported.TABLE, files=[], rows=rows), [])
+    advice = opd.advise(**SMALL | {"frameworks": "nemo-rl"}, gpu="B200", like=run, out=tmp_path / "plans")
+    (first, *_) = advice.plans
+    assert "mine" in first.basis.runs
+    assert "trainer GPUs" in first.untried
+    assert opd.estimate("nemo-rl", first.layout, settings=["updates=4"], like=run).training_s == first.training_s
+
+
+@pytest.mark.slow
 def test_when_nothing_fits_the_nearest_miss_is_named(call):
     out = call("advise", "--gpu", "L40S", "--max-nodes", 1, "--frameworks", "miles").succeeded().out
     assert "No plan. The nearest needs --max-nodes" in out
@@ -110,6 +128,8 @@ def test_a_layout_of_the_users_is_not_replaced(tmp_path):
     with pytest.raises(opd.BadInput, match="would be replaced"):
         opd.advise(**SMALL, out=tmp_path)
     assert mine.read_text() == "gpu: H100\n"
+    layout_files.write(tmp_path / "9-miles.yaml", load_layout("h100x3"), [])
+    assert layout_files.earlier(tmp_path, []) == ["9-miles.yaml"]
 
 
 @pytest.mark.parametrize(

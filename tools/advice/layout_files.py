@@ -57,12 +57,21 @@ def as_yaml(layout: Layout, remarks: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _is_ours(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(_HEADER.encode())
+
+
+def earlier(folder: Path, written: list[Path]) -> list[str]:
+    """They stay, since a run may have begun on one."""
+    return [path.name for path in sorted(folder.glob("*.yaml")) if path not in written and _is_ours(path)]
+
+
 def paths_for(specs: list[Spec], folder: Path) -> list[Path]:
     """An earlier search's files are replaced. No other layout is."""
     paths = []
     for number, spec in enumerate(specs, 1):
         paths.append(path := folder / f"{number}-{spec.framework}.yaml")
-        if path.exists() and not path.read_bytes().startswith(_HEADER.encode()):
+        if path.exists() and not _is_ours(path):
             raise BadInput(f"{path} is not from `opd advise`, and would be replaced. Move it, or choose another --out.")
     return paths
 
