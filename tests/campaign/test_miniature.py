@@ -146,15 +146,16 @@ def test_geometry_from_a_csv_trains_as_well_as_the_built_in_task(mini_run, tmp_p
         with (tmp_path / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
             rows = [(each.question, each.answer) for each in Store(mini_run / "data").read(task, split)]
             csv.writer(file).writerows([("question", "answer"), *rows])
-    same = {"student__model": models / "base", "tasks__caesar_cipher": "false", "updates": 150}
-    built_in = campaign(tmp_path / "built-in", **same, tasks__simple_geometry__teacher=models / task)
     files = f"file: '{tmp_path}/train.csv', eval_file: '{tmp_path}/dev.csv'"
     own = f"{{{files}, verifier: number, teacher: '{models / task}'}}"
-    from_csv = campaign(tmp_path / "csv", **same, tasks__simple_geometry="false", tasks__angles=own)
-    wanted, found = gain_and_gap_closed(built_in, task)[0], gain_and_gap_closed(from_csv, "angles")[0]
-    assert found > 0.2
-    assert found > wanted - 0.2  # the same problems in another order, while the score still rises steeply
-    ours, theirs = (case_study(run)["summary"]["benchmarks"]["base"] for run in (from_csv, built_in))
+    same = {"student__model": models / "base", "tasks__caesar_cipher__teacher": models / "caesar_cipher"}
+    from_csv = campaign(
+        tmp_path / "csv", **same, checkpoint_every=600, tasks__simple_geometry="false", tasks__angles=own
+    )
+    wanted, found = gain_and_gap_closed(mini_run, task)[0], gain_and_gap_closed(from_csv, "angles")[0]
+    print(f"Gain from the CSV: {found:.3f}. Built in: {wanted:.3f}.")
+    assert found == pytest.approx(wanted, abs=0.12)  # the same problems in another order, as under another seed
+    ours, theirs = (case_study(run)["summary"]["benchmarks"]["base"] for run in (from_csv, mini_run))
     assert ours["angles"]["avg@8"] == pytest.approx(theirs[task]["avg@8"], abs=0.06)
 
 
