@@ -95,16 +95,19 @@ def _trainer(case: Case, calibration: Calibration) -> Need:
     sure_tokens = min(trainer.tokens_per_gpu, case.batch * sample / trainer.gpus)
     state = {name: size / GIB for name, size in trainer_state(case, model).items()}
     is_small = case.workings.trainer == "torch" or case.device.is_cpu
+    # Parked, Adam's two moments come back for each step, once the activations are gone.
+    moments = 2 * state["gradients"] if trainer.offload == "adam_between_steps" else 0
     parts = state | {
         "activations": usual * most_tokens / GIB,
+        "Adam's step, beyond them": max(0, moments - usual * most_tokens / GIB),
         "runtime": assumed.PROCESS_GIB if is_small else assumed.TRAINER_GIB,
         "engines asleep": assumed.ASLEEP_GIB if case.takes_turns and not case.shares_device else 0,
     }
     mend = "Lower layout.trainer.tokens_per_gpu and raise context_parallel, or give the trainer more GPUs."
     if trainer.offload not in ("adam", "all") and not is_small:
         mend = f"{mend[:-1]}, or set layout.trainer.cpu_optimizer=true."
-    need = judged(parts, sum(state.values()) + sure * sure_tokens / GIB, has, basis, mend)
-    lower = sum(parts.values()) - (usual - least) * most_tokens / GIB
+    need = judged(parts, sum(state.values()) + max(moments, sure * sure_tokens / GIB), has, basis, mend)
+    lower = sum(parts.values()) - max(moments, parts["activations"]) + max(moments, least * most_tokens / GIB)
     if has and need.verdict == "at risk" and lower <= assumed.SAFE_SHARE * has < has < sum(parts.values()):
         return _with(need, "unknown", f"The published peaks disagree: it needs {lower:.0f} or {need.gib:.0f} GiB.")
     return need
