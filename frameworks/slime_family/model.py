@@ -10,6 +10,7 @@ from opd.shared.files import read_json, read_text
 from opd.shared.model_configs import model_config
 from opd.shared.models.shape import Config, language_model
 from opd.shared.parity import Ledger
+from opd.shared.spec.recipe import MINIATURE
 
 Flags = dict[str, JsonValue]
 
@@ -24,6 +25,9 @@ def _rope_type(text: Config) -> str:
 def _config(ledger: Ledger, folder: str) -> Config:
     student, path = ledger.spec.recipe.student, Path(folder) / "config.json"
     whole = read_json(path) if path.is_file() else model_config(student.model, student.revision)
+    if whole is None and student.model.startswith(MINIATURE):
+        cause = "Megatron must be told the student's shape, and the miniature has none until a run has made it."
+        ledger.refuse("student.model", f"{cause} For a small trial with real models, use --recipe smol.")
     if whole is None:
         mend = "Download it (`hf download NAME --local-dir FOLDER`) and give the folder."
         cause = f"Megatron must be told the shape of {student.model}, from its config.json."

@@ -6,6 +6,7 @@ from opd.shared.runtime.attempts import Start, new_attempt
 from opd.tools.campaign.executors.resources import cost_ceiling, requests
 from opd.tools.campaign.resolve import members_of, resolve_all
 from opd.tools.campaign.stored_spec import changes
+from opd.tools.evaluation.serving import Fleet
 from support.commands import case_study, opd
 
 
@@ -52,3 +53,11 @@ def test_on_one_machine_it_saves_resumes_and_benchmarks(tmp_path):
     study = case_study(tmp_path)
     assert [row["update"] for row in study["updates"]] == [1, 2]
     assert "avg@2" in study["summary"]["benchmarks"]["final"]["caesar_cipher"]
+
+
+@pytest.mark.parametrize(("layout", "gpus"), [("h100x1", 2), ("b200x1", 1)])
+def test_its_benchmark_has_the_gpus_of_its_widest_teacher(tmp_path, layout, gpus):
+    (spec,) = resolve_all("verl", layout, None, "example", [], needs_site=False, smoke=True)
+    assert requests(spec, RunFolder(tmp_path))["benchmark"].gpus == gpus
+    engines = {name: Fleet.of(spec).for_model(name, spec).tensor_parallel for name in spec.recipe.models}
+    assert engines == {"base": 1, "teacher-caesar_cipher": gpus}

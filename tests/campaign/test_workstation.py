@@ -2,8 +2,12 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
+import sys
+from collections import defaultdict
 from unittest import mock
 
 import numpy as np
@@ -23,11 +27,13 @@ from opd.tools.campaign.preview import preview
 from opd.tools.campaign.resolve import resolve_all
 from opd.tools.campaign.stored_spec import changes
 from opd.tools.campaign.supervising import TrainingWatch
-from support.commands import OPD, ROOT, TAG, assert_whole, background, case_study, opd, tagged, wait_for
+from support.commands import OPD, ROOT, TAG, assert_whole, background, case_study, opd, sets, tagged, wait_for
 from support.gpus import H100, pretend_gpus
+from support.image import built_image
 
 TURNS = frozenset({"layout.colocate", "layout.colocate_teachers"})
 ONE_TEACHER, TWO_TEACHERS = "qwen3-8b", "mini-short"
+ON_ONE_GPU = "layout.teacher.tensor_parallel=1"
 
 
 @pytest.fixture
@@ -56,7 +62,7 @@ def counts(spec):
 )
 def test_local_shares_the_gpus_out(machine, gpus, recipe, shares):
     machine(gpus)
-    spec = resolved(recipe=recipe)
+    spec = resolved(ON_ONE_GPU, recipe=recipe)
     layout = spec.layout
     assert (counts(spec), layout.gpu, layout.total_gpus, layout.colocate) == (shares, "H100", gpus, False)
     assert (layout.place.executor, layout.place.owns_nodes, spec.site.update_timeout) == ("local", False, 1800)
@@ -77,7 +83,7 @@ def test_local_shares_the_gpus_out(machine, gpus, recipe, shares):
 def test_roles_take_turns_on_too_few_gpus(machine, monkeypatch, follows, gpus, recipe, shares):
     machine(gpus)
     monkeypatch.setattr(type(adapter_for("verl")), "follows", follows)
-    spec = resolved(recipe=recipe)
+    spec = resolved(ON_ONE_GPU, recipe=recipe)
     assert (counts(spec), spec.layout.total_gpus, spec.layout.colocate) == (shares, gpus, True)
 
 
@@ -109,7 +115,7 @@ def test_a_frameworks_own_placement_is_read_in_the_machines_numbers(machine, mon
     machine(8)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,2,1")
     run = RunFolder(tmp_path / "run")
-    run.write_spec(resolved(), [])
+    run.write_spec(resolved(ON_ONE_GPU), [])
     supervisor = mock.Mock(node=0, own=[], attempt=new_attempt(run.path, Start(stage="train")), plan=Plan(processes=[]))
     supervisor.allocation.nodes = [Node(name="desk", address="127.0.0.1", cores=1)]
     watch = TrainingWatch(supervisor)
@@ -118,6 +124,38 @@ def test_a_frameworks_own_placement_is_read_in_the_machines_numbers(machine, mon
     watch.placements = [Placement(role=role, host="127.0.0.1", gpus=(gpu,)) for role, gpu in places.items()]
     _, gpu_roles = supervisor.capture.watch_node.call_args.args
     assert gpu_roles() == {0: "policy", 1: "teacher", 2: "trainer"}
+
+
+@pytest.mark.parametrize(
+    ("framework", "name", "teacher", "engine"),
+    [
+        ("verl", H100, "Qwen/Qwen3-32B", (2, 0.7)),
+        ("verl", "NVIDIA H200", "Qwen/Qwen3-32B", (1, 0.7)),
+        ("verl", "NVIDIA L40S", "Qwen/Qwen3-32B", (4, 0.7)),
+        ("verl", H100, "Qwen/Qwen2.5-7B", (1, 0.5)),
+        ("nemo-rl", H100, "Qwen/Qwen3-32B", (1, 0.5)),
+    ],
+)
+def test_a_teacher_gets_the_gpus_that_its_weights_need(machine, framework, name, teacher, engine):
+    machine(8, name)
+    spec = resolved(f"tasks.caesar_cipher.teacher.model={teacher}", framework=framework)
+    assert (spec.layout.teacher.tensor_parallel, spec.layout.teacher.memory_fraction) == engine
+    assert spec.role_gpus("teacher") == engine[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["verl", "miles", "prime-rl", "nemo-rl"])
+def test_the_mend_for_a_large_recipe_on_four_gpus_works_on_them(machine, call, framework):
+    machine(4)
+    command = ("plan", framework, "local", "--recipe", ONE_TEACHER)
+    mend = re.search(r"It fits with (--set .*)", call(*command).refused("does not fit").err)[1]
+    call(*command, *shlex.split(mend)).succeeded()
+
+
+def test_megatron_is_offered_real_models_in_place_of_the_miniature(machine):
+    machine(4)
+    with pytest.raises(BadInput, match="--recipe smol"):
+        preview(resolved(framework="miles", recipe=None), RunFolder(ROOT / "run"))
 
 
 def test_the_cpu_and_the_reference_stay_as_they_are(machine):
@@ -245,3 +283,35 @@ def test_a_hang_is_ended_and_a_stopped_run_resumes(toy, tmp_path):
     opd(*toy).succeeded()
     assert [each.start.resumed_after for each in run.attempts("train")] == [0, 2, 2]
     assert not (tmp_path / "cache" / "kernels").exists()
+
+
+@pytest.mark.slow
+def test_benchmarks_take_the_runs_gpus_and_a_teacher_keeps_its_width(toy, tmp_path):
+    (tmp_path / "desk.yaml").write_text(
+        "gpu: H100\nnodes: [{trainer_gpus: 1, teachers: 1, policy_engines: 1}]\nteacher: {tensor_parallel: 2}\n"
+    )
+    engine = (
+        f"site.runtimes.vllm={{env: {{PYTHONPATH: {ROOT / 'tests/support/toy/engine'}}}, python: {sys.executable}}}"
+    )
+    opd(*toy, "--out", "run", "--set", "benchmark.enabled=true", "--set", engine).succeeded()
+    logs = "".join(path.read_text() for path in (tmp_path / "run").rglob("engine-*.log"))
+    served = defaultdict(set)
+    for name, width, gpus in re.findall(r"Serving (\S+) at TP(\d) on (\S+)", logs):
+        served[name].add((int(width), gpus))
+    assert served.pop("teacher-simple_geometry") == {(2, "5,4"), (2, "2,3")}
+    assert list(served.values()) == [{(1, gpu) for gpu in "5423"}] * 2
+    assert "avg@8" in case_study(tmp_path / "run")["summary"]["benchmarks"]["final"]["simple_geometry"]
+    assert not left_behind(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_run_inside_apptainer_keeps_to_its_gpus(toy, tmp_path, shared_tmp):
+    opd(
+        *toy, "--out", "run", *sets(site__container="apptainer", site__runtimes__toy__image=built_image(shared_tmp))
+    ).succeeded()
+    run = RunFolder(tmp_path / "run")
+    (attempt,) = run.attempts("train")
+    assert "Python is /bin/python3" in attempt.log("trainer").read_text()
+    assert "export CUDA_VISIBLE_DEVICES=5,4\n" in (attempt.path / "scripts" / "trainer.sh").read_text()
+    assert run.exported_updates() == [4]
+    assert not left_behind(tmp_path)

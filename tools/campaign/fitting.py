@@ -8,12 +8,15 @@ from opd.frameworks.common.model_facts import experts_in
 from opd.shared.errors import BadInput, RunFailed
 from opd.shared.hub import fetch_config
 from opd.shared.model_configs import model_config
-from opd.shared.models.shape import Config, language_model
+from opd.shared.models.shape import Config, footprint, language_model
 from opd.shared.parity import flattened, nested
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.recipe import MINIATURE, Recipe, is_folder
 
 Tell = Callable[[str], None]
+
+_WEIGHTS_SHARE = 0.8  # of an engine's memory; the rest is its cache
+_LARGE_TEACHER_FRACTION = 0.7  # as on the layouts of one node
 
 
 def fetch_configs(recipe: Recipe, tell: Tell) -> None:
@@ -87,6 +90,23 @@ class Fitting:
             why = f"{asked} GPUs cannot share the heads of the {task} teacher"
             self.change(why, {f"teachers.{task}.tensor_parallel": _largest_split([config], asked)})
         self._engines("teacher", configs.values(), "every teacher", with_copies=not own)
+
+    def to_teachers_weights(self, recipe: Recipe, gpu_gib: float) -> None:
+        """For a layout whose GPUs are still to be shared out. A size that the user gave is the estimate's to judge."""
+        teacher, own = self.layout.teacher, self.layout.teachers
+        models = [model for name, model in recipe.models.items() if name != "base"]
+        configs = [model_config(*model) for model in models]
+        known = filter(None, (footprint(config or {}) for config in configs))
+        gib = max((each.parameters * (each.weight_bytes or 0) / 2**30 for each in known), default=0)
+        needed = gib / _WEIGHTS_SHARE / gpu_gib
+        if own or "teacher.tensor_parallel" in self.given or needed <= teacher.memory_fraction:
+            return
+        fraction = teacher.memory_fraction if "teacher.memory_fraction" in self.given else _LARGE_TEACHER_FRACTION
+        for size in (1, 2, 4, 8):
+            if needed <= size * fraction and all(_splits(config, size) for config in configs):
+                values = {"teacher.tensor_parallel": size, "teacher.memory_fraction": fraction}
+                self.change(f"a teacher's weights take {gib:.0f} GiB", values)
+                return
 
     def _engines(self, role: str, configs: Collection[Config | None], whose: str, with_copies: bool = True) -> None:
         """Smaller engines, and more of them on the same GPUs."""

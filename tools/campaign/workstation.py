@@ -11,11 +11,12 @@ from opd.shared.runtime.devices import IN_BUS_ORDER, Device, visible_devices
 from opd.shared.spec.layout import Layout, Node
 from opd.shared.spec.site import Site
 from opd.shared.spec.spec import Spec
-from opd.tools.campaign.fitting import Tell
+from opd.tools.campaign.fitting import Fitting, Tell
 
 _TOKENS_PER_GPU = 8192
 _OF_THE_MACHINE = ("gpu", "gpus_per_node")
 _SHARED_OUT = ("executor", "nodes", "colocate", "colocate_teachers")
+_OF_THE_TEACHER = ("tensor_parallel", "memory_fraction")
 _BUSY_MIB = 2048  # a desktop takes less
 
 
@@ -124,6 +125,21 @@ def _named(spec: Spec, device: Device, given: Collection[str], tell: Tell) -> Sp
     return _with(spec, gpu=name)
 
 
+def _with_room_for_teachers(spec: Spec, given: Collection[str], tell: Tell) -> Spec:
+    workings, fitting = adapter_for(spec.framework).workings, Fitting(spec.layout, given, tell)
+    if spec.gpu and not (workings and workings.teachers_are_workers):  # a worker has its GPU's whole memory
+        fitting.to_teachers_weights(spec.recipe, spec.gpu.memory_gb)
+    return spec.model_copy(update={"layout": fitting.layout})
+
+
+def _as_begun(spec: Spec, given: Collection[str], begun: Layout) -> Spec:
+    keys: tuple[str, ...] = _OF_THE_MACHINE
+    if spec.layout.is_local:
+        sizes = {key: getattr(begun.teacher, key) for key in _OF_THE_TEACHER if f"teacher.{key}" not in given}
+        spec, keys = _with(spec, teacher=spec.layout.teacher.model_copy(update=sizes)), keys + _SHARED_OUT
+    return _with(spec, **{key: getattr(begun, key) for key in keys if key not in given})
+
+
 def _described(spec: Spec, devices: Sequence[Device]) -> str:
     counts = Counter(slot.role for slot in spec.layout.slots(spec.recipe) for _ in slot.gpus)
     roles = ", ".join(f"{role} {count}" for role, count in counts.items())
@@ -138,15 +154,15 @@ def on_this_machine(
     is_open = spec.layout.is_local
     spec = spec if spec.layout.device == "cpu" else _with_gpu_site(spec)
     if begun and begun.executor == "local":
-        kept = (*_OF_THE_MACHINE, *(_SHARED_OUT if is_open else ()))
-        return _with(spec, **{key: getattr(begun, key) for key in kept if key not in given})
+        return _as_begun(spec, given, begun)
     if spec.layout.device == "cpu":
         return spec if "gpu" in given else _with(spec, gpu=None)
     devices = visible_devices()[: spec.layout.gpus_per_node if "gpus_per_node" in given else None]
     if is_open:
         if why := _mixed(devices):
             raise BadInput(why)
-        spec = _shared_out(_named(spec, devices[0], given, tell), len(devices), given, plan)
+        spec = _with_room_for_teachers(_named(spec, devices[0], given, tell), given, tell)
+        spec = _shared_out(spec, len(devices), given, plan)
     elif devices:
         spec = _named(spec, devices[0], given, tell)
     spec = _with(spec, gpus_per_node=spec.layout.gpus_per_node if "gpus_per_node" in given else _used(spec))
