@@ -7,3 +7,7 @@ trainer: {tensor_parallel: 2, sequence_parallel: true, tokens_per_gpu: 16384}
 policy: {tensor_parallel: 1, memory_fraction: 0.8}
 teacher: {tensor_parallel: 2, memory_fraction: 0.7}  # 32B takes 31 GiB of each GPU; log-probabilities need headroom
 in_flight: 128
+frameworks:  # Megatron keeps whole weights and fp32 gradients on each pair of GPUs, which leaves less for a micro-batch
+  miles: {trainer: {tokens_per_gpu: 10240}}
+  slime: {trainer: {tokens_per_gpu: 10240}}
+  nemo-rl: {trainer: {tokens_per_gpu: 10240}}

@@ -39,14 +39,33 @@ def _why_not(layout: Layout, recipe: Recipe, obstacle: Obstacle) -> str | None:
     return obstacle(layout, recipe)
 
 
+def _takes_turns(layout: Layout, recipe: Recipe, obstacle: Obstacle) -> bool:
+    pooled, trainer = layout.model_copy(update={"colocate": True}), layout.trainer
+    if _why_not(pooled, recipe, obstacle):
+        return False
+    ranks = pooled.trainer_gpus // (trainer.tensor_parallel * trainer.context_parallel)
+    return recipe.batch_prompts * recipe.samples_per_prompt % ranks == 0
+
+
+def _mend(spec: Spec, obstacle: Obstacle) -> str:
+    asked, recipe = spec.layout, spec.recipe
+    working = [layout for layout in builtin_layouts(spec.framework) if _why_not(layout, recipe, obstacle) is None]
+    working = [layout for layout in working if layout.gpu == asked.gpu] or working
+    if not working:
+        return "No built-in layout suits this recipe: write your own."
+    in_turns = [layout for layout in working if asked.colocate and _takes_turns(layout, recipe, obstacle)]
+    named = in_turns or working
+    mend = f"Use layout {' or '.join(layout.name for layout in named)}"
+    is_by_default = asked.nodes and recipe.name == asked.default_recipe
+    if is_by_default and any(layout.default_recipe != recipe.name for layout in named):
+        mend += f" with --recipe {recipe.name}"
+    if asked.colocate and not in_turns:
+        return f"{mend}, without colocate."
+    if asked.colocate and asked.name in {layout.name for layout in working if layout not in in_turns}:
+        return f"{mend}, or set layout.colocate=false."
+    return f"{mend}."
+
+
 def require_layout(spec: Spec, obstacle: Obstacle) -> None:
-    reason = _why_not(spec.layout, spec.recipe, obstacle)
-    if reason is None:
-        return
-    working = [layout for layout in builtin_layouts(spec.framework) if _why_not(layout, spec.recipe, obstacle) is None]
-    names = [layout.name for layout in working if layout.gpu == spec.layout.gpu] or [each.name for each in working]
-    plain = ", without colocate" if spec.layout.colocate else ""
-    mend = (
-        f"Use layout {' or '.join(names)}{plain}." if names else "No built-in layout suits this recipe: write your own."
-    )
-    raise BadInput(f"{spec.framework} cannot run on {spec.layout.name}. {reason}\n{mend}")
+    if reason := _why_not(spec.layout, spec.recipe, obstacle):
+        raise BadInput(f"{spec.framework} cannot run on {spec.layout.name}. {reason}\n{_mend(spec, obstacle)}")

@@ -61,6 +61,18 @@ def pin_moe_backend(ledger: Ledger, launch: Launch, key: str, *models: str) -> N
         ledger.set(FRAMEWORK, key, "triton")
 
 
+def warn_of_padding_that_teachers_lack(ledger: Ledger, launch: Launch) -> None:
+    """For engines that sample from every row of the head, those beyond the tokenizer too."""
+    sizes = {name: (_config(ledger, launch, name) or {}).get("vocab_size") for name in ledger.spec.recipe.models}
+    student = sizes.pop("base")
+    for name, size in sizes.items():
+        if student and size and size < student:
+            ledger.warn(
+                f"{name} has {size:,} rows in its vocabulary, and the student {student:,}. Should the student ever "
+                "sample one of the others, that teacher cannot score it, which may end the run. verl samples none."
+            )
+
+
 def check_headroom(ledger: Ledger, launch: Launch, fraction: object, batched_tokens: object) -> None:
     """A teacher's logits span the vocabulary at each position of a batch, outside the memory that it reserves."""
     spec, field = ledger.spec, "layout.teacher.memory_fraction"

@@ -8,7 +8,12 @@ from typing import Any
 
 from opd.frameworks.common import raw_settings as raw
 from opd.frameworks.common.layouts import warn_of_tensors_across_nodes
-from opd.frameworks.common.model_facts import expert_parallel, experts_of, pin_moe_backend
+from opd.frameworks.common.model_facts import (
+    expert_parallel,
+    experts_of,
+    pin_moe_backend,
+    warn_of_padding_that_teachers_lack,
+)
 from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.nemo_rl import cluster
 from opd.frameworks.nemo_rl.places import OUTPUT, PROMPTS, checkpoints
@@ -328,6 +333,7 @@ def account(spec: Spec, launch: Launch) -> Ledger:
     _lora(ledger, config)
     _engines(ledger, launch)
     _teachers(ledger, launch)
+    warn_of_padding_that_teachers_lack(ledger, launch)
     _data(ledger, launch)
     _files(ledger, launch)
     add_site_sections(ledger, _rules(ledger), for_vllm="vllm_kwargs")

@@ -3,7 +3,12 @@
 import re
 
 from opd.frameworks.common import raw_settings as raw
-from opd.frameworks.common.model_facts import check_headroom, expert_parallel, pin_moe_backend
+from opd.frameworks.common.model_facts import (
+    check_headroom,
+    expert_parallel,
+    pin_moe_backend,
+    warn_of_padding_that_teachers_lack,
+)
 from opd.frameworks.common.sections import add_site_sections
 from opd.frameworks.prime_rl import student
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, TRAINER_OUTPUT, Network, state_folder
@@ -261,6 +266,7 @@ def account(spec: Spec, launch: Launch, network: Network) -> Ledger:
     ledger, config = Ledger(spec), student.text_config(spec, launch)
     _batch(ledger, launch)
     _tasks(ledger, launch, network)
+    warn_of_padding_that_teachers_lack(ledger, launch)
     _optimizer(ledger)
     _sampling(ledger)
     _trainer(ledger, launch, network, config)

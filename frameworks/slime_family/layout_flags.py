@@ -23,7 +23,13 @@ def ray_slots(layout: Layout, recipe: Recipe) -> list[Slot]:
 
 def obstacle(layout: Layout, recipe: Recipe) -> str | None:
     if layout.colocate:
-        return None  # `map_turns` has the mend, which is not another layout
+        pools = gpus_by_node(layout, recipe, "trainer")
+        if len(set(pools)) == 1:
+            return None
+        return (
+            f"Its nodes pool {', '.join(map(str, pools))} GPUs, and the engines' addresses need as many on each. "
+            "Give each node the same GPUs of teachers, or the teachers a node of their own."
+        )
     roles = [slot.role for slot in ray_slots(layout, recipe)]
     if "trainer" in roles[roles.index("policy") :]:
         return "It gives the trainer the nodes with the lowest addresses, so layout.nodes must list the trainer first."
@@ -137,11 +143,6 @@ def map_turns(ledger: Ledger) -> None:
     """The engines free their weights and cache while the trainer works, and the trainer waits in the host's memory."""
     if not ledger.spec.layout.colocate:
         return
-    pools = gpus_by_node(ledger.spec.layout, ledger.spec.recipe, "trainer")
-    if len(set(pools)) > 1:
-        cause = f"its nodes pool {', '.join(map(str, pools))} GPUs, and the engines' addresses need as many on each."
-        mend = "Give each node the same GPUs of teachers, or the teachers a node of their own, or set it to false."
-        ledger.refuse("layout.colocate", f"{cause} {mend}")
     for flag in ("--colocate", "--offload-train", "--offload-rollout"):
         ledger.set("layout.colocate", flag, True)
 

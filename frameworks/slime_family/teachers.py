@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from opd.frameworks.common.model_facts import check_headroom
+from opd.frameworks.common.model_facts import check_headroom, warn_of_padding_that_teachers_lack
 from opd.frameworks.common.staging import Server, server_process
 from opd.frameworks.slime_family.hooks.flags import command_line
 from opd.frameworks.slime_family.model import context_env, require_whole_heads, text_config
@@ -35,6 +35,7 @@ def teacher_servers(ledger: Ledger, launch: Launch, ports: range) -> tuple[list[
     for task, teacher in spec.recipe.teachers.items():
         if teacher.model:
             _check_engine(ledger, launch, task)
+    warn_of_padding_that_teachers_lack(ledger, launch)
     slots = [slot for slot in spec.layout.slots(spec.recipe) if slot.role == "teacher"]
     if len(slots) > len(ports):
         ledger.refuse("layout.nodes", f"there are ports for {len(ports)} teacher servers. Use fewer.")

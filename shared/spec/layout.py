@@ -207,13 +207,17 @@ class Layout(Strict):
         if room < len(served):
             raise BadInput(
                 f"{self.name} has room for {room} teacher{'' if room == 1 else 's'}, but recipe {recipe.name} has "
-                f"{len(served)} ({', '.join(served)}).\nUse a layout with more teachers, such as h100x3 or h100x4, "
-                "or a recipe with fewer, such as --recipe opd-caesar."
+                f"{len(served)} ({', '.join(served)}).\n{self._more_room(len(served))}"
             )
         slots, tasks = [], itertools.cycle(served)
         for number, node in enumerate(self.nodes):
             slots += self._slots_on(number, list(itertools.islice(tasks, node.teachers)))
         return slots
+
+    def _more_room(self, teachers: int) -> str:
+        more = "such as h100x3 or h100x4" if teachers <= 2 else "by `teachers` in layout.nodes"
+        fewer = "qwen3-8b" if len(self.nodes) == 1 else "opd-caesar"  # one node does not hold the 35B student
+        return f"Use a layout with more teachers, {more}, or a recipe with fewer, such as --recipe {fewer}."
 
     def _slots_on(self, number: int, tasks: list[str]) -> list[Slot]:
         node, split = self.nodes[number], self.policy.tensor_parallel

@@ -9,12 +9,17 @@ import pytest
 from huggingface_hub import constants
 
 from opd.frameworks.common.layouts import require_layout
+from opd.frameworks.registry import CLUSTER_FRAMEWORKS
 from opd.shared.errors import BadInput
 from opd.shared.model_configs import model_config, teachers_parameters
 from opd.shared.models.shape import model_size
 from opd.shared.run_folder import RunFolder
 from opd.shared.runtime.attempts import Start, new_attempt
 from opd.shared.spec.loader import load_recipe, load_spec
+from opd.tools.advisor.calibration import shipped
+from opd.tools.advisor.estimating import memory
+from opd.tools.campaign.mending import check_accepted
+from opd.tools.campaign.preview import preview
 from opd.tools.campaign.resolve import resolve, resolve_all
 from opd.tools.campaign.stored_spec import changes
 from support.hub import CONFIGS, NAMES, use_hub
@@ -151,3 +156,57 @@ def test_a_layout_that_fails_only_in_turns_is_offered_without_them():
     spec = resolve("verl", "b200x1", None, "example", ["layout.colocate=true"], False, False)
     with pytest.raises(BadInput, match=r"Use layout b200x1.*, without colocate\."):
         require_layout(spec, lambda layout, recipe: "Its pool is odd." if layout.colocate else None)
+
+
+def planned(framework, layout, *settings, recipe=None):
+    spec = resolve(framework, layout, recipe, "example", settings, False, False, tell=lambda note: None)
+    check_accepted(spec)
+    return spec
+
+
+@pytest.mark.parametrize("layout", ["h100x1", "b200x1"])
+@pytest.mark.parametrize(
+    ("framework", "colocate"),
+    [*((name, False) for name in CLUSTER_FRAMEWORKS), *((name, True) for name in ("verl", "miles", "slime"))],
+)
+def test_a_layout_of_one_node_holds_its_own_recipe_with_room_to_spare(framework, layout, colocate):
+    found = memory(planned(framework, layout, f"layout.colocate={colocate}"), shipped())
+    assert {need.verdict for need in found.roles.values()} == {"fits"}
+
+
+@pytest.mark.parametrize("framework", ["verl", "miles"])
+@pytest.mark.parametrize(("layout", "other"), [("h100x3", "h100x4"), ("b200x2", "b200x4")])
+def test_uneven_pools_are_offered_a_layout_that_takes_turns(framework, layout, other):
+    with pytest.raises(BadInput, match=rf"Use layout {other}, or set layout\.colocate=false\.$"):
+        planned(framework, layout, "layout.colocate=true")
+    assert planned(framework, other, "layout.colocate=true").role_gpus("trainer") == 16
+
+
+def test_a_layout_that_is_offered_keeps_the_recipe():
+    with pytest.raises(BadInput, match=r"Use layout h100x1 or h100x2 .* with --recipe qwen3-8b\.$"):
+        planned("verl", "h100x1", "layout.trainer.tokens_per_gpu=1024")
+
+
+@pytest.mark.parametrize(
+    ("layout", "fewer"), [("b200x1", "qwen3-8b"), ("h100x1", "qwen3-8b"), ("h100x2", "opd-caesar")]
+)
+def test_too_many_teachers_are_offered_a_recipe_that_the_layout_holds(layout, fewer):
+    with pytest.raises(BadInput, match=f"room for 1 teacher.*\n.*--recipe {fewer}"):
+        planned("miles", layout, recipe="mopd")
+    found = memory(planned("miles", layout, recipe=fewer), shipped())
+    assert "does not fit" not in {need.verdict for need in found.roles.values()}
+
+
+@pytest.mark.parametrize("framework", CLUSTER_FRAMEWORKS)
+@pytest.mark.parametrize("student", ["Qwen/Qwen2.5-7B", "Qwen/Qwen3-8B"])
+def test_padding_that_a_teacher_lacks_is_named_where_it_can_be_sampled(framework, student, tmp_path):
+    warnings = preview(planned(framework, "h100x1", f"student.model={student}"), RunFolder(tmp_path)).warnings
+    is_named = any("151,936 rows in its vocabulary, and the student 152,064" in each for each in warnings)
+    assert is_named == (student == "Qwen/Qwen2.5-7B" and framework != "verl")
+
+
+def test_parked_adam_needs_its_room_at_each_step():
+    """Weights, gradients and two moments of 8.19B parameters, in fp32, on one GPU."""
+    nodes = "layout.nodes=[{trainer_gpus: 1, teachers: 1, policy_engines: 1}]"
+    need = memory(planned("prime-rl", "b200x1", nodes, "layout.gpu=H100"), shipped()).roles["trainer"]
+    assert (need.verdict, need.least_gib) == ("does not fit", pytest.approx(16 * 8.19e9 / 2**30, rel=0.002))

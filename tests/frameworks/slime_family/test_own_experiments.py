@@ -60,9 +60,9 @@ def test_expandable_segments_are_refused_where_roles_take_turns(framework, setti
 
 @both
 def test_a_pool_that_does_not_divide_the_batch_is_refused_with_a_batch_that_works(framework):
-    with pytest.raises(BadInput, match=r"7 data-parallel ranks.*such as 98"):
-        plan_for(framework, "b200x1", "qwen3-8b", "layout.colocate=true")
-    assert flags(plan_for(framework, "b200x1", "qwen3-8b", "layout.colocate=true", "batch_prompts=98"))["--colocate"]
+    with pytest.raises(BadInput, match=r"6 data-parallel ranks.*such as 132"):
+        plan_for(framework, "b200x1", "qwen3-8b", "layout.colocate=true", "batch_prompts=128")
+    assert flags(plan_for(framework, "b200x1", "qwen3-8b", "layout.colocate=true", "batch_prompts=132"))["--colocate"]
 
 
 @both

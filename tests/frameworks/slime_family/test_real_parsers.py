@@ -158,7 +158,7 @@ def test_megatrons_rope_is_llamas_once_our_hook_has_run(checkout, tmp_path, conf
         ("h100x1", QWEN_8B, ""),
         ("h100x1", QWEN_8B, "layout.colocate=true layout.save_optimizer=false"),
         ("b200x1", QWEN_8B, ""),
-        ("b200x1", QWEN_8B, "layout.colocate=true batch_prompts=98"),
+        ("b200x1", QWEN_8B, "layout.colocate=true"),
         ("h100x1", LLAMA_3B | {"torch_dtype": "float32"}, "layout.colocate=true"),
         ("b200x1", QWEN_30B, "layout.trainer.expert_parallel=4 layout.trainer.cpu_optimizer=true"),
         ("h100x1", QWEN_3_5_4B, "layout.speculative_tokens=3 layout.colocate=true"),

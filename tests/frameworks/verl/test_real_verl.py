@@ -29,7 +29,7 @@ ACCEPTED = {
     "h100x1-colocated": ("h100x1", "qwen3-8b", COLOCATE),
     "h100x1-lora": ("h100x1", "qwen3-8b", LORA),
     "b200x1": ("b200x1", "qwen3-8b"),
-    "b200x1-colocated-lora": ("b200x1", "qwen3-8b", COLOCATE, LORA, "batch_prompts=98"),
+    "b200x1-colocated-lora": ("b200x1", "qwen3-8b", COLOCATE, LORA),
     "file": ("h100x3", "opd-caesar", FILE),
     "levers": (
         *("h100x3", "mopd", "layout.speculative_tokens=2", "layout.save_optimizer=false", LORA),
