@@ -8,7 +8,7 @@ import numpy as np
 
 _Z = 1.959964
 _SMALL_T = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582)
-_FEWEST_DIFFERING = 6  # five problems that all lean one way do so by chance one time in 16
+FEWEST_DIFFERING = 6  # five problems that all lean one way do so by chance one time in 16
 
 
 def t975(degrees: int) -> float:
@@ -74,7 +74,7 @@ def paired_difference(a: Mapping[str, float], b: Mapping[str, float], most: floa
     if len(gaps) < 2:
         return PairedDifference(float(gaps[0]) if len(gaps) else None, None, len(gaps), distinguishable=False)
     mean, half = float(gaps.mean()), _half_width(gaps)
-    apart = abs(mean) > half and int(np.count_nonzero(gaps)) >= _FEWEST_DIFFERING
+    apart = abs(mean) > half and int(np.count_nonzero(gaps)) >= FEWEST_DIFFERING
     return PairedDifference(mean, [max(-most, mean - half), min(most, mean + half)], len(gaps), apart)
 
 

@@ -15,7 +15,7 @@ from opd.tools.analysis.case_study import Assumptions, analyse, save, save_as
 from opd.tools.analysis.comparison import report_of
 from opd.tools.analysis.entries import Member, entries_of
 from opd.tools.analysis.frames import Comparison, Runs, Study
-from opd.tools.analysis.importers import importing
+from opd.tools.analysis.importers import importing, published
 
 if TYPE_CHECKING:
     from opd.tools.evaluation.standalone import Results
@@ -149,6 +149,19 @@ def import_run(
     )
     importing.import_run(run, spec, source, files)
     return [*remarks, f"Imported {name} as recipe {spec.recipe.name} on {spec.layout.name}."]
+
+
+def import_published(out: str | Path) -> dict[str, Comparison]:
+    """SemiAnalysis's runs, credited and marked as imported: a set of runs with its report for each kind of GPU.
+
+    Returns each comparison by the name of its folder in `out`.
+    """
+    with writing(folder := user_path(Path(out))):
+        sets = published.import_all(folder)
+        compared = {path.name: compare([path], out=path) for path in sets}
+        for member in (member for each in compared.values() for member in each.members):
+            save(member.typed, member.run)
+    return compared
 
 
 def benchmark(

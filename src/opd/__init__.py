@@ -20,6 +20,7 @@ __all__ = [
     "compare",
     "estimate",
     "export",
+    "import_published",
     "list_runs",
     "pack",
     "plan",
@@ -40,7 +41,7 @@ _HOMES = {
     "opd.tools.after.packing": ("pack",),
     "opd.tools.after.samples": ("samples",),
     "opd.tools.estimating": ("estimate",),
-    "opd.tools.results": ("benchmark", "case_study", "compare", "runs"),
+    "opd.tools.results": ("benchmark", "case_study", "compare", "import_published", "runs"),
     "opd.tools.running": ("plan", "run", "status"),
 }
 
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
     from opd.tools.after.packing import pack
     from opd.tools.after.samples import samples
     from opd.tools.estimating import estimate
-    from opd.tools.results import benchmark, case_study, compare, runs
+    from opd.tools.results import benchmark, case_study, compare, import_published, runs
     from opd.tools.running import plan, run, status
 else:
 

@@ -60,10 +60,11 @@ def test_each_measure_has_its_own_winner(tmp_path):
     assert gap["problems"] == 128
 
 
-def test_quick_updates_on_short_samples_win_on_updates_and_lose_on_tokens(tmp_path):
+def test_quick_updates_on_short_samples_win_nothing(tmp_path):
     short = cluster_run(tmp_path / "short", step_s=70, response=3000, plan=other_plan())
     report = report_of(cluster_run(tmp_path / "long"), short)
-    assert (winners(report)["update"], winners(report)["cost"]) == ("B", "A")
+    assert (winners(report)["update"], winners(report)["cost"]) == (None, "A")
+    assert "knob=1 does less work" in report["verdict"]["findings"][-1]["text"]
     assert "tokens" in kinds(report)
 
 
@@ -147,7 +148,7 @@ def test_the_verdict_leaves_out_a_seed_that_broke_off_and_says_what_a_winner_lac
     )
     headline = report_of(quick, whole, unpriced)["verdict"]["headline"]
     assert (
-        "with only 8 of its 20 updates, wins on cost per million trained tokens after start-up (unknown for C)"
+        "with only 8 of its 20 updates, wins on cost per million trained tokens after start-up (unknown for b200x2)"
         in headline
     )
 
@@ -211,14 +212,15 @@ def test_the_report_is_self_contained_and_names_stay_text(mixed):
     for words in (HOSTILE, "Late samples are <dropped>.", "site: --x", "comes from A lab", "starting is partial"):
         assert words in page.text
     order = [
-        "Verdict",
+        "Answer",
+        "Read with care",
         "Quality against cost",
+        "Training",
+        "Measure by measure",
         "Paired intervals",
-        "Learning or spelling",
-        "Spread over seeds",
         "Parity",
     ]
-    assert re.findall(r"^## (.*)", markdown, re.MULTILINE)[:6] == order
+    assert re.findall(r"^## (.*)", markdown, re.MULTILINE)[:7] == order
     assert r'\<b\>\&"\$x\$ \| \*\_' in markdown
     report = json.loads((mixed / "report.json").read_text())
     assert [len(entry["runs"]) for entry in report["entries"]] == [1, 1, 1]

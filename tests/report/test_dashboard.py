@@ -38,4 +38,10 @@ def test_a_cluster_run_gets_every_panel_of_its_servers_and_gpus(tmp_path, call):
     run = cluster_run(tmp_path / "run", captured=True)
     call("plot", run.path).succeeded()
     left_out = {panel.title for panel in PANELS} - titles(run)
-    assert left_out == {"Score of the trained samples", "Server throughput (tokens/s)"}
+    assert left_out == {
+        "Score of the trained samples",
+        "Reverse KL to each teacher (nats per token)",
+        "Gradient norm",
+        "Learning rate",
+        "Server throughput (tokens/s)",
+    }

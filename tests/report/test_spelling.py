@@ -73,7 +73,7 @@ def test_a_report_splits_the_gain(tmp_path, as_released):
     assert "+0.600 on simple_geometry (+0.500 of it is spelling)" in report.verdict.headline
     assert "of the change of +0.600, +0.500 is spelling and +0.100 is not" in text
     assert "| simple_geometry, base, by value | 0.700" in text
-    assert "| A, simple_geometry, base | 10.0% | 0.0% | 50.0% | 20.0% |" in text
+    assert "| run, simple_geometry, base | 10.0% | 0.0% | 50.0% | 20.0% |" in text
     assert "Most responses" not in text
     base = opd.case_study(run.path).scores.iloc[0]
     assert (base["score"], base["by_value"], base["spelling"]) == (0.2, 0.7, 20)

@@ -198,7 +198,7 @@ class _Analysis:
                 *(reconcile.disagreement(check) for check in self.checks if not check.agrees),
                 *dict.fromkeys([*weak_teachers(self.run, spec.recipe), *self.warnings]),
             ],
-            notes=[*unknowns, *dict.fromkeys(self.notes)],
+            notes=[*(source.notes if source else ()), *unknowns, *dict.fromkeys(self.notes)],
         )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 
 from opd.shared.cost import cost_usd
 from opd.shared.engines import metric_names as names
@@ -27,6 +28,21 @@ def lengths(samples: list[Sample]) -> list[int]:
     """Prompt plus response. Empty unless every sample's is known."""
     found = [formulas.total([each.prompt_tokens, each.response_tokens]) for each in samples]
     return [] if None in found else [int(each) for each in known(found)]
+
+
+def _kl_by_task(samples: list[Sample]) -> dict[str, float]:
+    """Per response token. A task is left out unless each of its samples has a finite figure."""
+    found = {}
+    for task in sorted({sample.task for sample in samples}):
+        own = [each for each in samples if each.task == task and each.response_tokens != 0]
+        sums = [
+            each.reverse_kl * each.response_tokens
+            for each in own
+            if each.reverse_kl is not None and each.response_tokens
+        ]
+        if own and len(sums) == len(own) and math.isfinite(sum(sums)):
+            found[task] = sum(sums) / sum(each.response_tokens or 0 for each in own)
+    return found
 
 
 def refuse_impossible_mfu(row: Cells, spec: Spec, active_parameters: float | None) -> None:
@@ -108,6 +124,7 @@ class Columns:
             "mean_lag": mean(lags) if lags else span.update.mean_lag,
             "max_lag": max(lags, default=span.update.max_lag),
             "train_score": self.train_scores.means(samples) or None,
+            "task_reverse_kl": _kl_by_task(samples) or None,
         }
 
     def _policy(self, span: Span, servers: Servers) -> Cells:

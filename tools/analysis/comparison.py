@@ -2,22 +2,24 @@
 
 import itertools
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opd import __version__
+from opd.shared.kept_estimate import kept_estimate
 from opd.shared.parity import FRAMEWORK, SITE, flattened, standing
 from opd.tools.analysis import report_schema as shape
-from opd.tools.analysis import scores, verdict
-from opd.tools.analysis.entries import Entry
+from opd.tools.analysis import scores, sweeps, verdict
+from opd.tools.analysis.decision import decide
+from opd.tools.analysis.entries import Entry, Member
 from opd.tools.analysis.formulas import known
+from opd.tools.analysis.outcome import hardware, outcome_of
 from opd.tools.analysis.schema import Target
 from opd.tools.analysis.verdict import listed
 
 FORMAT_VERSION = 1
 
-_TOKEN_TOLERANCE = 1.1
 _MOST_FOR_ALL_PAIRS = 5
 
 
@@ -35,51 +37,57 @@ def _recipe_differences(entries: Sequence[Entry]) -> dict[str, dict[str, object]
 
 
 def _hardware(entry: Entry) -> str:
-    meta = entry.about
-    if meta.gpu is None:
-        return "a hosted service" if meta.hosted else "no GPU"
-    price = meta.gpu.usd_per_hour
-    return f"{meta.gpus['total']} x {meta.gpu.name}" + ("" if price is None else f" at ${price:g} an hour each")
+    return hardware(entry.about)
 
 
-def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str]) -> Iterator[tuple[str, str]]:
+def _uncontrolled(entries: Sequence[Entry], recipe_keys: list[str], swept: list[str]) -> Iterator[tuple[str, str]]:
     """Why a difference need not be the framework's doing."""
     if recipe_keys:
         more = f" and {len(recipe_keys) - 4} more" if len(recipe_keys) > 4 else ""
         yield "recipe", f"The recipes differ in {', '.join(recipe_keys[:4])}{more}."
-    if len(set(map(_hardware, entries))) > 1:
-        yield "hardware", f"The hardware differs: {'; '.join(f'{e.key} has {_hardware(e)}' for e in entries)}."
+    machines = {_hardware(entry): [e.name for e in entries if _hardware(e) == _hardware(entry)] for entry in entries}
+    used = {(str([e.swept[key] for key in swept if not key.startswith("recipe.")]), _hardware(e)) for e in entries}
+    if len(used) > len(dict(used)):  # otherwise the hardware follows from what was swept
+        yield "hardware", f"The hardware differs: {'; '.join(f'{m} for {listed(n)}' for m, n in machines.items())}."
     for entry in entries:
         if entry.about.hosted:
             fields = list(dict.fromkeys(each["field"] for each in entry.about.deviations))
             departs = f", and departs from the recipe in {listed(fields)}" if fields else ""
-            yield "hosted", f"{entry.label} ran on a hosted service{departs}. Its cost is an estimate."
+            yield "hosted", f"{entry.name} ran on a hosted service{departs}. Its cost is an estimate."
         if any(member.typed.meta.recipe_changes for member in entry.members):
-            yield "recipe", f"The recipe of {entry.label} was changed after it had begun."
+            yield "recipe", f"The recipe of {entry.name} was changed after it had begun."
 
 
 def _cautions(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
-    tokens = {entry.key: found for entry in entries if (found := entry.figure("train_tokens"))}
-    if tokens and max(tokens.values()) > _TOKEN_TOLERANCE * min(tokens.values()):
+    tokens = {entry.name: found for entry in entries if (found := entry.figure("train_tokens"))}
+    if tokens and max(tokens.values()) > verdict.TOKEN_TOLERANCE * min(tokens.values()):
         amounts = ", ".join(f"{key} {value:,.0f}" for key, value in tokens.items())
         yield "tokens", f"The trained tokens differ ({amounts}), so time and cost per update compare unequal work."
+    origins = {entry.name: source.origin for entry in entries if (source := entry.about.imported)}
+    for origin in dict.fromkeys(origins.values()):
+        names = [name for name in origins if origins[name] == origin]
+        comes, them = ("come", "them") if names[1:] else ("comes", "it")
+        yield "imported", f"{listed(names)} {comes} from {origin}. opd-bench did not measure {them}."
+    if absent := sweeps.absent(entries):
+        yield "partial", f"Of the sweep, this report lacks {listed(absent)}. `opd status` says how far each got."
+    partial = defaultdict(list)
     for entry in entries:
-        if source := entry.about.imported:
-            yield "imported", f"{entry.label} comes from {source.origin}. opd-bench did not measure it."
-        elif (count := len({each["field"] for each in entry.about.deviations})) and not entry.about.hosted:
+        if (count := len({each["field"] for each in entry.about.deviations})) and not entry.about.hosted:
             yield (
                 "deviations",
-                f"{entry.label} deviates in {count} field{'s' if count > 1 else ''}: see the parity table.",
+                f"{entry.name} deviates in {count} field{'s' if count > 1 else ''}: see the parity table.",
             )
         for meta in (member.typed.meta for member in entry.members):
             yield from (("evidence", f"{meta.name}: {warning}") for warning in meta.warnings)
             if meta.missing:
                 more = f" ({len(meta.missing) - 1} more under Runs.)" if len(meta.missing) > 1 else ""
-                yield "partial", f"{meta.name} is partial. {meta.missing[0]}{more}"
+                partial[meta.missing[0] + more].append(meta.name)
+    for lack, names in partial.items():
+        yield "partial", f"{listed(names)} {'are' if names[1:] else 'is'} partial. {lack}"
     setups = Counter(entry.members[0].setup for entry in entries)
-    if repeats := [entry.key for entry in entries if setups[entry.members[0].setup] > 1]:
+    if repeats := [entry.name for entry in entries if setups[entry.members[0].setup] > 1]:
         yield "seeds", f"{listed(repeats)} repeat a seed of one setup, so they are not counted as further seeds."
-    if len(entries) > 1 and (single := [entry.key for entry in entries if len(entry.members) == 1]):
+    if len(entries) > 1 and (single := [e.name for e in entries if len(e.members) == 1 and not e.about.imported]):
         yield "seeds", f"There is one run only of {listed(single)}: how much another seed would differ is not measured."
 
 
@@ -149,7 +157,7 @@ def _doubt(gap: verdict.Gap) -> str:
 def _alone(entry: Entry, gains: list[verdict.Gap], kl_changes: list[verdict.Gap]) -> str:
     """With nothing to compare, the question is whether the student learnt."""
     if not gains and not kl_changes:
-        return f"{entry.label} has no benchmark of both its base and its final student."
+        return f"{entry.name} has no benchmark of both its base and its final student."
     changes = [
         f"{gap.difference:+.3f} on {gap.task}"
         + _doubt(gap)
@@ -162,12 +170,32 @@ def _alone(entry: Entry, gains: list[verdict.Gap], kl_changes: list[verdict.Gap]
         for gap in kl_changes
     ]
     scored = [f"changed the student's score by {listed(changes)}"] if changes else []
-    return f"{entry.label} {', and '.join([*scored, *moves])}."
+    return f"{entry.name} {', and '.join([*scored, *moves])}."
+
+
+def _foreseen(member: Member) -> Iterator[shape.Foreseen]:
+    """An estimate is of the whole recipe as it first was, at the site's price."""
+    meta, summary, kept = member.typed.meta, member.typed.summary, kept_estimate(member.run)
+    if kept is None or meta.recipe_changes:
+        return
+    measured = {"median_update_s": summary.median_update_s}
+    if summary.updates == meta.recipe["updates"]:
+        measured["training_s"] = scores.spent_until(member.typed.updates, summary.updates, "window_s")
+        measured |= {"cost_usd": summary.cost_usd, "usd_per_million_tokens": summary.usd_per_million_tokens}
+    if not meta.missing:
+        measured |= {"total_s": summary.total.seconds, "total_usd": summary.total.usd}
+    gpu = member.run.read_spec().gpu
+    is_repriced = bool(gpu and meta.gpu and gpu.usd_per_hour != meta.gpu.usd_per_hour)
+    for name, value in measured.items():
+        if value is not None and (found := kept.figures.get(name)) and not (is_repriced and "usd" in name):
+            yield shape.Foreseen(meta.name, name, found.basis.standing, found.value, found.low, found.high, value)
 
 
 def _listed(entry: Entry) -> shape.Listed:
     runs = [shape.Run(member.typed.meta, member.typed.summary) for member in entry.members]
-    return shape.Listed(entry.key, entry.label, _hardware(entry), entry.members[0].site_settings, runs)
+    return shape.Listed(
+        entry.key, entry.label, _hardware(entry), entry.members[0].site_settings, runs, entry.name, entry.swept
+    )
 
 
 def report_of(entries: Sequence[Entry]) -> shape.Report:
@@ -179,21 +207,25 @@ def report_of(entries: Sequence[Entry]) -> shape.Report:
     qualities = [of(task, entries) for task in tasks for of in (verdict.quality, verdict.nearness)]
     findings = [each for each in (*qualities, *found) if each]
     paired, paired_kl = _paired(entries, tasks, verdict.score_gap), _paired(entries, tasks, verdict.kl_gap)
-    uncontrolled = list(_uncontrolled(entries, list(recipe)))
+    swept, targets = sweeps.swept_keys(entries), _targets(entries, tasks)
+    uncontrolled = list(_uncontrolled(entries, [k for k in recipe if not sweeps.is_swept(f"recipe.{k}", swept)], swept))
     is_controlled = not uncontrolled and not any(entry.about.imported for entry in entries)
     headline = verdict.headline(findings, entries) if len(entries) > 1 else _alone(entries[0], paired, paired_kl)
     return shape.Report(
         format_version=FORMAT_VERSION,
         opd_bench=__version__,
+        answer=decide(entries, targets) if len(entries) > 1 else outcome_of(entries[0]),
+        swept=swept,
         verdict=shape.Verdict(headline, is_controlled, findings),
         warnings=[shape.Caution(*each) for each in (*uncontrolled, *_cautions(entries))],
         entries=[_listed(entry) for entry in entries],
-        targets=_targets(entries, tasks),
+        targets=targets,
         paired=paired,
         paired_kl=paired_kl,
         seeds=[row for entry in entries for row in _spread(entry, tasks)],
         recipe_differences=recipe,
         parity=_parity(entries),
+        estimates=[row for entry in entries for member in entry.members for row in _foreseen(member)],
     )
 
 

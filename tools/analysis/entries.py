@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from opd.shared.files import digest, read_json
-from opd.shared.parity import SITE
+from opd.shared.parity import SITE, flattened
 from opd.shared.plan import Plan
 from opd.shared.run_folder import RunFolder, checkpoint_name
+from opd.shared.sets import swept_label, swept_values
 from opd.shared.statistics import linearised, problem_means
 from opd.shared.summaries import TaskSummary, by_value
 from opd.tools.analysis.formulas import known, mean
+from opd.tools.analysis.naming import Traits, names_of
 from opd.tools.analysis.partial_reads import UNREADABLE, as_we_wrote_it
 from opd.tools.analysis.schema import CaseStudy, HeldOutKl, Meta
 from opd.tools.analysis.scores import read_tasks, whole_score
@@ -52,11 +54,29 @@ class Member:
     @property
     def setup(self) -> str:
         """Equal for the seeds of one experiment. Too little is known of an imported run to say that of it."""
+        return self._digest(self.recipe)
+
+    @functools.cached_property
+    def machinery(self) -> str:
+        """Equal for runs that differ in their seed and their optimizer's numbers alone."""
+        optimizer = self.typed.meta.recipe["optimizer"]
+        return self._digest(self.recipe | {"optimizer": optimizer.get("master_weights")})
+
+    @functools.cached_property
+    def swept(self) -> dict[str, object]:
+        """By dotted key of the spec. Empty outside a sweep."""
+        return dict(swept_values(self.run))
+
+    @functools.cached_property
+    def layout(self) -> dict[str, object]:
+        return self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
+
+    def _digest(self, recipe: dict[str, object]) -> str:
         meta = self.typed.meta
-        layout = self.run.read_spec().layout.model_dump(mode="json", exclude={"name", "default_recipe"})
+        site = self.site_settings | {key: value for key, value in self.swept.items() if key.startswith("site.")}
         own = meta.model_dump(include={"framework", "gpu", "deviations"})
         imported_to = meta.imported and str(self.run.path.resolve())
-        return digest([self.recipe, layout, self.site_settings, [own, imported_to]])
+        return digest([recipe, self.layout, site, [own, imported_to]])
 
     def score(self, model: str, task: str) -> float | None:
         return whole_score(self.typed.summary.benchmarks, model, task)
@@ -103,8 +123,17 @@ class Member:
 @dataclass(frozen=True)
 class Entry:
     key: str
-    """A letter, which stands for it in charts and tables."""
+    """A letter, by which the parts of `report.json` refer to it."""
     members: list[Member]
+    name: str = ""
+    """For people: what sets it apart from the others. By default, its first run's name."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or self.about.name)
+
+    @property
+    def swept(self) -> dict[str, object]:
+        return next((member.swept for member in self.members if member.swept), {})
 
     @property
     def meta(self) -> Any:
@@ -123,7 +152,6 @@ class Entry:
 
     @property
     def caption(self) -> str:
-        """For a legend or a column's head."""
         framework = textwrap.shorten(self.about.framework, 16, placeholder="") or "other"
         return f"{self.key}: {framework}{', imported' if self.about.imported else ''}"
 
@@ -168,14 +196,26 @@ def _key(index: int) -> str:
     return string.ascii_uppercase[index % 26] + (str(index // 26 + 1) if index >= 26 else "")
 
 
+def _traits(group: list[Member]) -> Traits:
+    first, meta = group[0], group[0].typed.meta
+    settings = flattened({"recipe": first.recipe, "layout": first.layout, "site": first.site_settings})
+    swept = next(filter(None, (swept_label(member.run) for member in group)), None)
+    path = first.run.path.resolve()
+    return Traits(path, meta.framework, meta.layout, meta.recipe["name"], swept, settings, bool(meta.imported))
+
+
 def entries_of(members: Sequence[Member]) -> list[Entry]:
-    """A run that is named twice, or copied, counts once. Another run of the same seed is an entry of its own."""
+    """A run that is named twice, or copied, counts once.
+
+    Another run of the same seed is an entry of its own, and so is a copy that was benchmarked anew.
+    """
     runs: dict[tuple[str, object], dict[str, Member]] = defaultdict(dict)
     for member in members:
-        identity = digest(member.typed.model_dump(include={"updates"}))
+        identity = digest(member.typed.model_dump(include={"updates": True, "summary": {"benchmarks", "reverse_kl"}}))
         runs[member.setup, member.typed.meta.recipe["seed"]].setdefault(identity, member)
     groups: dict[tuple[str, int], list[Member]] = defaultdict(list)
     for (setup, _), repeats in runs.items():
         for repeat, member in enumerate(sorted(repeats.values(), key=lambda each: -len(each.typed.updates))):
             groups[setup, repeat].append(member)
-    return [Entry(_key(index), group) for index, group in enumerate(groups.values())]
+    names = names_of([_traits(group) for group in groups.values()])
+    return [Entry(_key(index), group, names[index]) for index, group in enumerate(groups.values())]

@@ -34,6 +34,7 @@ class Imported(BaseModel):
     scores: dict[str, dict[str, float]] = {}
     """avg@k as it was reported, by model and task."""
     rows: list[Cells]
+    notes: list[str] = []
 
     @property
     def updates(self) -> list[Update]:

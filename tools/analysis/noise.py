@@ -36,13 +36,23 @@ def over_updates(rows: np.ndarray, statistic: Statistic) -> Estimate:
     return Estimate(value, float(np.std(statistic(resampled), ddof=1)), max(1, blocks - 1))
 
 
+def pooled_sd(a: Sequence[float], b: Sequence[float]) -> float:
+    return math.sqrt(sum(float(np.var(each)) * len(each) for each in (a, b)) / (len(a) + len(b) - 2))
+
+
 def seed_margin(a: Sequence[float], b: Sequence[float]) -> float | None:
     """Half the 95% interval of the difference of two means over seeds. An entry with one seed borrows the other's."""
     degrees = len(a) + len(b) - 2
     if degrees < 1 or not a or not b:
         return None
-    pooled = sum(float(np.var(each)) * len(each) for each in (a, b)) / degrees
-    return t975(degrees) * math.sqrt(pooled * (1 / len(a) + 1 / len(b)))
+    return t975(degrees) * pooled_sd(a, b) * math.sqrt(1 / len(a) + 1 / len(b))
+
+
+def paired_margin(a: Sequence[float], b: Sequence[float]) -> float | None:
+    """The same for two checkpoints of the same runs."""
+    if len(a) < 2:
+        return None
+    return t975(len(a) - 1) * float(np.std(np.subtract(a, b), ddof=1)) / math.sqrt(len(a))
 
 
 def margin(a: Sequence[Estimate], b: Sequence[Estimate]) -> float | None:

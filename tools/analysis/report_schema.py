@@ -1,6 +1,7 @@
 """The shape of `report.json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -34,6 +35,9 @@ class Listed:
     hardware: str
     site_settings: dict[str, object]
     runs: list[Run]
+    name: str = ""
+    """What sets it apart, as the pages call it."""
+    swept: dict[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,86 @@ class Parity:
     entries: dict[str, Mapped]
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    run: str
+    update: int
+    path: str | None
+    """Within the run's folder. None where the weights are not there."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The mean over `tasks`."""
+
+    tasks: list[str]
+    measure: str
+    """`score` or `reverse_kl`."""
+    base: float | None
+    student: float
+    teacher: float | None
+    gap_closed: float | None
+    is_clear: bool | None
+    """Whether the change from the base is larger than the noise. None where that cannot be tested."""
+
+
+@dataclass(frozen=True)
+class Needed:
+    """What would settle it: seeds of each entry, and problems of each task. None where there are enough."""
+
+    seeds: int | None
+    problems: int | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    entry: str
+    state: str
+    """`use`, `level`, `dearer`, `slower`, `worse` or `not judged`."""
+    quality: float | None
+    usd: float | None
+    seconds: float | None
+    """Both of its training, with start-up."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    outcome: Literal["measured", "unmeasured", "use", "either", "none", "cannot tell"]
+    """The first two are of a single entry."""
+    headline: str
+    reasons: list[str]
+    setting: list[str]
+    use: list[str] = field(default_factory=list)
+    """The keys of the entries that are recommended."""
+    checkpoint: Checkpoint | None = None
+    overall: Progress | None = None
+    tasks: list[Progress] = field(default_factory=list)
+    needed: Needed | None = None
+    quality: str | None = None
+    """What the standings' `quality` is, over `quality_tasks`."""
+    quality_tasks: list[str] = field(default_factory=list)
+    standings: list[Standing] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Foreseen:
+    """One figure of a run's kept estimate, beside its measurement."""
+
+    run: str
+    figure: str
+    basis: str
+    estimated: float
+    low: float
+    high: float
+    measured: float
+
+
 class Report(BaseModel):
     format_version: int
     opd_bench: str
+    answer: Answer | None = None
+    """None in a report of an earlier version."""
+    swept: list[str] = []
     verdict: Verdict
     warnings: list[Caution]
     entries: list[Listed]
@@ -77,3 +158,4 @@ class Report(BaseModel):
     seeds: list[Spread]
     recipe_differences: dict[str, dict[str, object]]
     parity: list[Parity]
+    estimates: list[Foreseen] = []

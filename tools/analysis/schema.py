@@ -57,6 +57,7 @@ class Row(_Part):
     train_score: dict[str, Share] | None = None
     logged_score: float | None = None
     reverse_kl: float | None = None
+    task_reverse_kl: dict[str, float] | None = None
     grad_norm: float | None = None
     logprob_gap: float | None = None
     sampler_kl: float | None = None
@@ -260,6 +261,7 @@ def json_schema() -> dict[str, object]:
             field.pop("default", None)
     for added in ("usd_by_role", "reverse_kl"):  # earlier versions did not write them
         schema["$defs"]["Summary"]["required"].remove(added)
+    schema["$defs"]["Row"]["required"].remove("task_reverse_kl")
     return {**dialect, **schema}
 
 

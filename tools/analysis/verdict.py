@@ -10,7 +10,11 @@ from opd.shared.statistics import PairedDifference, paired_difference
 from opd.tools.analysis import noise, spelling
 from opd.tools.analysis.case_study import steady
 from opd.tools.analysis.entries import Entry
+from opd.tools.analysis.formulas import ratio
 from opd.tools.analysis.schema import Row
+
+TOKEN_TOLERANCE = 1.1
+NOT_BY_VALUE = "(but not by value)"
 
 
 @dataclass(frozen=True)
@@ -86,19 +90,35 @@ TIME_PER_UPDATE = Measure(
 MEASURES = (COST_PER_TOKEN, TIME_PER_TOKEN, TIME_PER_UPDATE)
 
 
-def _finding(measure: str, title: str, form: str, values: dict[str, float], gaps: list[Gap], count: int) -> Finding:
+def _finding(
+    measure: str, title: str, form: str, values: dict[str, float], gaps: list[Gap], entries: Sequence[Entry]
+) -> Finding:
+    names = {entry.key: entry.name for entry in entries}
     leader, unbeaten = next(iter(values)), [gap for gap in gaps if not gap.distinguishable]
-    listing = ", ".join(f"{key} {form.format(value)}" for key, value in values.items())
+    listing = ", ".join(f"{form.format(value)} for {names[key]}" for key, value in values.items())
     if not unbeaten:
-        outcome = f"{leader} is ahead by more than the noise."
-    elif within := [gap.b for gap in unbeaten if gap.ci95]:
-        outcome = f"No winner: {leader} is within the noise of {', '.join(within)}."
+        outcome = f"{names[leader]} is ahead by more than the noise."
+    elif within := [names[gap.b] for gap in unbeaten if gap.ci95]:
+        outcome = f"No winner: {names[leader]} is within the noise of {listed(within)}."
     else:
         lack = "results by problem" if unbeaten[0].task else "more updates"
-        outcome = f"No winner: to test {leader} against {', '.join(gap.b for gap in unbeaten)} takes {lack}."
-    unranked = " The others lack this figure." if len(values) < count else ""
+        outcome = f"No winner: to test {names[leader]} against {listed([names[g.b] for g in unbeaten])} takes {lack}."
+    unranked = " The others lack this figure." if len(values) < len(entries) else ""
     text = f"{title[0].upper()}{title[1:]}: {listing}. {outcome}{unranked}"
     return Finding(measure, title, values, None if unbeaten else leader, gaps, text)
+
+
+def _does_less(ours: Entry, theirs: Entry, measure: Measure) -> bool:
+    """Whether one of the measure's units, a token or an update, may be less work for `ours`."""
+    a, b = ours.about.recipe, theirs.about.recipe
+    if a["student"]["model"] != b["student"]["model"]:
+        return True
+    if measure is not TIME_PER_UPDATE:
+        return False
+    own, other = (ratio(each.figure("train_tokens"), each.figure("updates")) for each in (ours, theirs))
+    if own and other:
+        return other > TOKEN_TOLERANCE * own
+    return any(a[key] != b[key] for key in ("tasks", "batch_prompts", "samples_per_prompt", "sampling"))
 
 
 def speed_or_cost(measure: Measure, entries: Sequence[Entry]) -> Finding | None:
@@ -112,7 +132,13 @@ def speed_or_cost(measure: Measure, entries: Sequence[Entry]) -> Finding | None:
         difference, half = means[leader] - means[other], noise.margin(estimates[leader], estimates[other])
         interval = None if half is None else [difference - half, difference + half]
         gaps.append(Gap(leader, other, difference, interval, half is not None and abs(difference) > half + 1e-12))
-    return _finding(measure.name, measure.title, measure.form, {key: means[key] for key in order}, gaps, len(entries))
+    finding = _finding(measure.name, measure.title, measure.form, {key: means[key] for key in order}, gaps, entries)
+    by_key = {entry.key: entry for entry in entries}
+    if finding.winner and any(_does_less(by_key[leader], by_key[other], measure) for other in others):
+        ahead = f"{by_key[leader].name} is ahead by more than the noise."
+        unequal = f"No winner: {by_key[leader].name} does less work, or other work."
+        return replace(finding, winner=None, text=finding.text.replace(ahead, unequal))
+    return finding
 
 
 def _gap(a: Entry, b: Entry | None, task: str, paired: PairedDifference, plain: float, half: float | None) -> Gap:
@@ -158,10 +184,11 @@ def quality(task: str, entries: Sequence[Entry]) -> Finding | None:
         return None
     gaps = [gap for other in ranked[1:] if (gap := score_gap(ranked[0], other, task))]
     values = {entry.key: means[entry.key] for entry in ranked}
-    finding = _finding(f"score.{task}", f"score on {task}", "{:.3f}", values, gaps, len(entries))
-    if finding.winner and (level := [gap.b for gap in gaps if _is_only_spelling(gap)]):
+    finding = _finding(f"score.{task}", f"score on {task}", "{:.3f}", values, gaps, entries)
+    names = {entry.key: entry.name for entry in entries}
+    if finding.winner and (level := [names[gap.b] for gap in gaps if _is_only_spelling(gap)]):
         caveat = f"By value it is not clearly ahead of {listed(level)}: the lead may be spelling alone."
-        return replace(finding, title=f"{finding.title} (but not by value)", text=f"{finding.text} {caveat}")
+        return replace(finding, title=f"{finding.title} {NOT_BY_VALUE}", text=f"{finding.text} {caveat}")
     return finding
 
 
@@ -191,7 +218,7 @@ def nearness(task: str, entries: Sequence[Entry]) -> Finding | None:
     values = {entry.key: means[entry.key] for entry in ranked}
     if len(gaps) < len(ranked) - 1:
         return Finding(measure, title, values, None, [], f"The {title} is not compared: the teachers differ.")
-    finding = _finding(measure, f"{title} (lower is better)", "{:z.4f}", values, gaps, len(entries))
+    finding = _finding(measure, f"{title} (lower is better)", "{:z.4f}", values, gaps, entries)
     return replace(finding, title=title)
 
 
@@ -201,11 +228,11 @@ def listed(items: Sequence[str]) -> str:
 
 def _subject(entry: Entry) -> str:
     done, wanted = len(entry.furthest[0].typed.updates), entry.about.recipe["updates"]
-    return entry.label if done >= wanted else f"{entry.label}, with only {done} of its {wanted} updates,"
+    return entry.name if done >= wanted else f"{entry.name}, with only {done} of its {wanted} updates,"
 
 
 def _won(finding: Finding, entries: Sequence[Entry]) -> str:
-    lacking = [entry.key for entry in entries if entry.key not in finding.values]
+    lacking = [entry.name for entry in entries if entry.key not in finding.values]
     return finding.title + (f" (unknown for {listed(lacking)})" if lacking else "")
 
 
@@ -218,7 +245,7 @@ def headline(findings: Sequence[Finding], entries: Sequence[Entry]) -> str:
         if (won := [_won(each, entries) for each in findings if each.winner == entry.key])
     ]
     if not sentences:
-        return "No winner: no difference is shown to be larger than the noise."
+        return "No winner: no difference on equal work is shown to be larger than the noise."
     scores = [each for each in findings if each.measure.startswith(("score.", "reverse_kl.")) and each.gaps]
     if not any(each.winner for each in scores):
         sentences.append("There is no winner on quality." if scores else "Quality was not compared.")

@@ -1,5 +1,6 @@
 """`opd case-study`, `opd plot`, `opd compare` and `opd import`."""
 
+import json
 import math
 from collections.abc import Sequence
 from enum import StrEnum
@@ -8,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from opd.shared.errors import BadInput
+from opd.shared.errors import BadInput, same_name
 from opd.shared.files import user_path
 from opd.tools.commands import options
 
@@ -27,6 +28,7 @@ Targets = Annotated[
 Out = Annotated[
     Path | None, typer.Option("--out", metavar="DIR|FILE", help="Write here, and leave the run folder as it is.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
 
 class DecimalMark(StrEnum):
@@ -66,7 +68,7 @@ def case_study(run: options.Run, price: Prices = None, target: Targets = None, o
     (member,) = results.case_study(run, prices=_prices(price), targets=_targets(target), write=True, out=out).members
     usual = member.run.case_study
     saved = results.output_file(usual, results.out_for(run, out, usual.name))
-    print_summary(member.typed, RunFolder(user_path(run)), saved)
+    print_summary(member.typed, RunFolder(user_path(run)), saved, member.run)
 
 
 def plot(run: options.Run, price: Prices = None, out: Out = None) -> None:
@@ -82,24 +84,51 @@ def plot(run: options.Run, price: Prices = None, out: Out = None) -> None:
 
 
 def compare(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, imported or not.")],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, sets of runs or archives.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where report.html, .md and .json go.")],
     price: Prices = None,
     target: Targets = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Put runs side by side in one report, which leads with the verdict."""
+    """Put runs side by side in one report, which opens with the one to use."""
     from opd.tools import results
     from opd.tools.report.summary import print_verdict
 
     compared = results.compare(runs, out=out, prices=_prices(price), targets=_targets(target))
-    print_verdict(compared.report, user_path(out))
+    if as_json:
+        print(compared.report.model_dump_json(indent=1))
+    else:
+        print_verdict(compared.report, user_path(out))
+
+
+def _import_published(out: Path, as_json: bool) -> None:
+    from opd.tools import results
+    from opd.tools.report.summary import print_verdict
+    from opd.tools.report.terminal import say
+
+    compared = results.import_published(out)
+    if as_json:
+        print(json.dumps({name: each.report.model_dump(mode="json") for name, each in compared.items()}, indent=1))
+        return
+    for name, each in compared.items():
+        say(f"\nImported {len(each.members)} runs into {user_path(out) / name}.")
+        print_verdict(each.report, user_path(out) / name)
 
 
 def import_(
-    framework: Annotated[str, typer.Argument(help="Whose logs these are, or `table` for CSV or a case study's JSON.")],
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One run's logs, W&B exports or tables.")],
-    layout: Annotated[str, typer.Option(metavar="NAME|FILE", help="What it ran on, such as h100x3.")],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make. Its name is the run's name.")],
+    framework: Annotated[
+        str,
+        typer.Argument(
+            help="Whose logs these are; `table` for CSV or a case study; `published` for SemiAnalysis's runs."
+        ),
+    ],
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="One run's logs, W&B exports or tables.")
+    ] = None,
+    layout: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="What it ran on, such as h100x3.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run folder to make. Its name is the run's name.")
+    ] = None,
     recipe: options.Recipe = None,
     site: options.Site = None,
     settings: options.Settings = None,
@@ -112,13 +141,25 @@ def import_(
     decimal: Annotated[
         DecimalMark | None, typer.Option(case_sensitive=False, help="For a table that leaves it unclear.")
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Make a run folder from the logs or the table of a run that was started elsewhere."""
     from opd.tools import results
     from opd.tools.report.terminal import say
 
+    if same_name(framework, ["published"]):
+        if any([files, layout, recipe, site, settings, credit, ran_on, score, decimal]):
+            raise BadInput("The published runs come with their files and settings. Give only --out and --json.")
+        _import_published(out or Path("runs/published"), as_json)
+        return
+    if not files or layout is None or out is None:
+        lacking = [name for name, given in {"FILE": files, "--layout": layout, "--out": out}.items() if not given]
+        raise BadInput(f"Missing {' and '.join(lacking)}. Write: opd import {framework} FILE --layout L --out RUN")
     scores, mark = _numbers("--score", score, "caesar_cipher=0.76", 1), {"point": ".", "comma": ","}.get(decimal or "")
     said = results.import_run(framework, files, layout, out, recipe, site, settings or [], credit, ran_on, scores, mark)
+    if as_json:
+        print(results.case_study(out, write=True).members[0].typed.model_dump_json(indent=1))
+        return
     say("\n".join(said))
     case_study(out)
 

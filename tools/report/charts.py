@@ -22,11 +22,11 @@ _HATCHES = ["///", "", "...", "\\\\\\", "xxx", "---"]
 _PART_COLOURS = ["#E69F00", "#0072B2", "#BBBBBB", "#56B4E9", "#D55E00", "#009E73"]
 
 
-def _axes(height: float = 3.3) -> Axes:
+def new_axes(height: float = 3.3) -> Axes:
     return Figure(figsize=(_WIDTH, height)).add_subplot()
 
 
-def _chart(axes: Axes, title: str, caption: str) -> Chart:
+def finished(axes: Axes, title: str, caption: str) -> Chart:
     drawing.title_and_legend(axes, title)
     picture = io.BytesIO()
     assert isinstance(axes.figure, Figure)
@@ -51,13 +51,13 @@ def _is_priced(entries: Sequence[Entry]) -> bool:
 def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     """Against time when nothing has a price."""
     column, unit = ("cost_usd", "$") if _is_priced(entries) else ("window_s", "seconds")
-    axes, absent, pale = _axes(), [], ""
+    axes, absent, pale = new_axes(), [], ""
     for index, entry in enumerate(entries):
         curves = [each for member in entry.members if (each := list(_points(member, task, column))) and each[-1][0]]
         if not curves:
-            absent.append(entry.key)
+            absent.append(entry.name)
         for number, points in enumerate(curves):
-            drawing.with_intervals(axes, points, index, "" if number else entry.caption)
+            drawing.with_intervals(axes, points, index, "" if number else entry.name)
         for member in entry.members if curves else ():
             if valued := list(_points(member, task, column, is_by_value=True)):
                 axes.plot(*list(zip(*valued, strict=True))[:2], alpha=0.35, linewidth=1.3, **drawing.look(index))
@@ -69,7 +69,7 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     axes.set(xlabel=f"{unit} spent, with start-up", ylabel="score", ylim=(0, 1.04))
     axes.set_xlim(-0.03 * axes.dataLim.x1, 1.05 * axes.dataLim.x1)
     left_out = f" Left out for want of a score or a cost: {', '.join(absent)}." if absent else ""
-    return _chart(axes, task, f"Each benchmarked checkpoint, with its 95% interval.{pale}{left_out}")
+    return finished(axes, task, f"Each benchmarked checkpoint, with its 95% interval.{pale}{left_out}")
 
 
 def _kl_points(member: Member, task: str, column: str) -> Iterator[drawing.Point]:
@@ -80,17 +80,17 @@ def _kl_points(member: Member, task: str, column: str) -> Iterator[drawing.Point
 
 def kl_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
     column, unit = ("cost_usd", "$") if _is_priced(entries) else ("window_s", "seconds")
-    axes = _axes()
+    axes = new_axes()
     for index, entry in enumerate(entries):
         curves = [each for member in entry.members if (each := list(_kl_points(member, task, column))) and each[-1][0]]
         for number, points in enumerate(curves):
-            drawing.with_intervals(axes, points, index, "" if number else entry.caption)
+            drawing.with_intervals(axes, points, index, "" if number else entry.name)
     if not axes.lines:
         return None
     axes.set(xlabel=f"{unit} spent, with start-up", ylabel=KL_AXIS)
     axes.set_ylim(bottom=min(0, 1.08 * axes.dataLim.y0))
     caption = "To the teacher, on held-out prompts: each benchmarked checkpoint, with its 95% interval."
-    return _chart(axes, f"{task}: reverse KL", caption)
+    return finished(axes, f"{task}: reverse KL", caption)
 
 
 def spending(entries: Sequence[Entry]) -> Chart | None:
@@ -98,39 +98,45 @@ def spending(entries: Sequence[Entry]) -> Chart | None:
     shown = [entry for entry in entries if entry.figure("total", unit)]
     if not shown:
         return None
-    axes, left = _axes(1.7 + 0.36 * len(shown)), [0.0] * len(shown)
+    axes, left = new_axes(1.7 + 0.36 * len(shown)), [0.0] * len(shown)
     for (part, label), colour, hatch in zip(PARTS.items(), _PART_COLOURS, _HATCHES, strict=True):
         widths = [entry.figure("split", part, unit) or 0.0 for entry in shown]
         if any(widths):
-            keys = [entry.key for entry in shown]
+            keys = [entry.name for entry in shown]
             axes.barh(keys, widths, 0.6, left, label=label, color=colour, hatch=hatch, edgecolor="white")
             left = [a + b for a, b in zip(left, widths, strict=True)]
     axes.set(xlabel="$" if unit == "usd" else "seconds", xlim=(0, 1.03 * max(left)), ylim=(len(shown) - 0.5, -0.5))
     axes.grid(axis="y", visible=False)
-    return _chart(axes, "Where it went", "Every attempt of every stage. A part that is unknown is not drawn.")
+    return finished(axes, "Where it went", "Every attempt of every stage. A part that is unknown is not drawn.")
 
 
-def per_update(entries: Sequence[Entry], column: str, title: str) -> Chart | None:
-    axes = _axes()
+def per_update(entries: Sequence[Entry], column: str, title: str, task: str | None = None) -> Chart | None:
+    """`task` picks from a column that has a value for each."""
+    axes = new_axes()
     for index, entry in enumerate(entries):
         for number, rows in enumerate(member.typed.updates for member in entry.members):
-            if any(row[column] is not None for row in rows):
-                updates, values = [row.update for row in rows], [row[column] for row in rows]
-                drawing.line(axes, updates, values, index, "" if number else entry.caption)
+            values = [(row[column] or {}).get(task) if task else row[column] for row in rows]
+            if any(value is not None for value in values):
+                label = "" if number or len(entries) == 1 else entry.name
+                drawing.line(axes, [row.update for row in rows], values, index, label)
     if not axes.lines:
         return None
     drawing.by_update(axes)
-    return _chart(axes, title, "A line for each run.")
+    return finished(axes, title, "A line for each run.")
+
+
+def pair(gap: Gap, names: dict[str, str]) -> str:
+    return f"{names.get(gap.a, gap.a)} \u2212 {names.get(gap.b, gap.b)}"
 
 
 @also_as_dicts
-def paired(gaps: list[Gap], task: str, measure: str = "score") -> Chart | None:
+def paired(gaps: list[Gap], task: str, measure: str = "score", names: dict[str, str] | None = None) -> Chart | None:
     """Between entries where there are several, since the gains over the base would dwarf those differences."""
     own = [gap for gap in gaps if gap.task == task and gap.ci95]
     own = [gap for gap in own if gap.b != "base"] or own
     if not own:
         return None
-    axes = _axes(1.3 + 0.3 * len(own))
+    axes = new_axes(1.3 + 0.4 * len(own))
     for row, gap in enumerate(own):
         for interval, width in ((gap.ci95, 3), (gap.seed_ci95, 0.8)):
             if interval:
@@ -138,7 +144,7 @@ def paired(gaps: list[Gap], task: str, measure: str = "score") -> Chart | None:
         fill = drawing.colour(0) if gap.distinguishable else "white"
         axes.plot(gap.difference, row, "o", markersize=8, color=drawing.colour(0), markerfacecolor=fill)
     axes.axvline(0, color=drawing.GREY, linewidth=1)
-    axes.set_yticks(range(len(own)), [f"{gap.a} \u2212 {gap.b}" for gap in own])
+    axes.set_yticks(range(len(own)), [pair(gap, names or {}).replace(" \u2212", "\n\u2212") for gap in own], fontsize=8)
     axes.set(xlabel=f"difference in {measure}", ylim=(len(own) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=5)
-    return _chart(axes, task, "95% intervals: thick over problems, thin over seeds. An open dot is within the noise.")
+    return finished(axes, task, "95% intervals: thick over problems, thin over seeds. An open dot is within the noise.")

@@ -10,7 +10,9 @@ from opd.shared.run_folder import RunFolder
 from opd.tools.analysis.case_study import analyse
 from opd.tools.analysis.comparison import report_of
 from opd.tools.analysis.entries import Member, entries_of
+from opd.tools.analysis.naming import short_key
 from opd.tools.analysis.report_schema import Report
+from opd.tools.analysis.verdict import listed
 from opd.tools.report import drawing
 from opd.tools.report.document import as_html, as_markdown
 from opd.tools.report.sections import sections
@@ -24,7 +26,9 @@ _FOOTER = (
 def write_report(members: Sequence[Member], out: Path) -> Report:
     entries = entries_of(members)
     report, count = report_of(entries), sum(len(entry.members) for entry in entries)
-    subject = f"{count} runs compared" if count > 1 else members[0].typed.meta.name
+    subject = f"{count} runs compared" if count > 1 else entries[0].name
+    if report.swept:
+        subject = f"a sweep of {listed([short_key(key) for key in report.swept])}, in {count} runs"
     title = f"On-policy distillation: {subject}"
     with drawing.styled():
         body = sections(report, entries)

@@ -14,6 +14,7 @@ from opd.shared.files import write_bytes
 from opd.shared.summaries import average
 from opd.tools.analysis.divergence import kl_curve
 from opd.tools.analysis.formulas import ratio
+from opd.tools.analysis.outcome import setting_of
 from opd.tools.analysis.schema import CaseStudy, Kls, Row, Scores, also_as_dicts
 from opd.tools.analysis.scores import curve, scores_by_value, whole_score
 from opd.tools.report import drawing, formatting
@@ -64,7 +65,10 @@ def _per_second(row: Row) -> dict[str, float | None]:
 
 PANELS = [
     Panel("Score of the trained samples", _by_key("train_score")),
-    Panel("Training reverse KL (nats per token)", _columns(_="reverse_kl")),
+    Panel("Training reverse KL (nats per token)", _columns(_="reverse_kl"), unless="task_reverse_kl"),
+    Panel("Reverse KL to each teacher (nats per token)", _by_key("task_reverse_kl")),
+    Panel("Gradient norm", _columns(_="grad_norm")),
+    Panel("Learning rate", _columns(_="lr")),
     Panel("Seconds per update", _columns(whole="step_s", train="train_s", wait="wait_s", sync="sync_s")),
     Panel("Response length (tokens)", _columns(median="response_p50", p90="response_p90", p99="response_p99")),
     Panel("Samples cut short or dropped", _columns(truncated="truncated", dropped_as_stale="filtered_ratio"), True),
@@ -120,6 +124,7 @@ def _heading(study: CaseStudy, columns: int) -> tuple[str, str]:
     meta = study.meta
     title = f"{meta.name}: {meta.framework} on {meta.layout}, recipe {meta.recipe['name']}"
     lines = [next(formatting.answers(study)) if study.updates else "No update has finished yet."]
+    lines.insert(0, " ".join(setting_of([study])))
     if source := meta.imported:
         lines.append(f"Imported from {source.origin}; not measured by opd-bench.")
     if count := len(meta.missing) + len(meta.warnings):

@@ -48,7 +48,14 @@ class Charts:
     charts: list[Chart]
 
 
-Block = Text | Items | Table | Charts
+@dataclass(frozen=True)
+class Quotes:
+    """What models wrote, side by side, each under its heading."""
+
+    texts: dict[str, str]
+
+
+Block = Text | Items | Table | Charts | Quotes
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,8 @@ def _markdown(block: Block) -> Iterator[str]:
         yield form.format(_escaped(block.text))
     elif isinstance(block, Items) and block.items:
         yield "\n".join(f"- {_escaped(item)}" for item in block.items)
+    elif isinstance(block, Quotes):
+        yield "\n".join(f"- {_escaped(heading)}: {_escaped(text)}" for heading, text in block.texts.items())
     elif isinstance(block, Table):
         header, *rows = ([_escaped(cell) for cell in row] for row in (block.header, *block.rows))
         rule = ["---" if at < block.text_columns else "--:" for at in range(len(header))]

@@ -3,40 +3,23 @@
 from collections.abc import Iterator
 
 from opd.shared.summaries import TaskSummary, average
+from opd.tools.analysis.amounts import UNKNOWN as UNKNOWN
+from opd.tools.analysis.amounts import amount as amount
+from opd.tools.analysis.amounts import duration as duration
+from opd.tools.analysis.amounts import shown as shown
+from opd.tools.analysis.amounts import usd as usd
 from opd.tools.analysis.schema import Bottleneck, CaseStudy, HeldOutKl, Kls, Meta, Scores, also_as_dicts
-from opd.tools.analysis.scores import scores_by_value, whole_score
+from opd.tools.analysis.scores import GAP_CLOSED, default_targets, scores_by_value, whole_score
 
-UNKNOWN = "n/a"
 KL_HEADING = "reverse KL [95%], lower is better"
 KL_AXIS = "nats per token (lower is better)"
 UNCONTROLLED = "This is not a controlled comparison: a difference need not be the framework's doing."
-
-
-def shown(value: float | None, form: str) -> str:
-    return UNKNOWN if value is None else form.format(value)
-
-
-def usd(value: float | None) -> str:
-    return shown(value, "${:.2g}" if value and 1e-4 <= value < 0.1 else "${:,.2f}")
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return UNKNOWN
-    if seconds < 600:
-        return f"{seconds:.3g} s" if seconds >= 0.001 else "0 s"
-    return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:,.1f} h"
 
 
 def tokens(count: float | None) -> str:
     if count is None or count < 1e6:
         return shown(count, "{:,.0f}")
     return f"{count / 1e6:.3g} M" if count < 999e6 else f"{count / 1e6:,.0f} M"
-
-
-def amount(dollars: float | None, seconds: float | None) -> str:
-    parts = [say(value) for say, value in ((usd, dollars), (duration, seconds)) if value is not None]
-    return ", ".join(parts) or UNKNOWN
 
 
 def score(scores: TaskSummary | None) -> str:
@@ -91,6 +74,12 @@ def _gains(benchmarks: Scores) -> Iterator[str]:
             yield f"{task}: of the change of {gain:+z.3f}, {gain - learnt:+z.3f} is spelling and {learnt:+z.3f} is not."
 
 
+def target_score(benchmarks: Scores, task: str, score: float) -> str:
+    if default_targets(benchmarks, [task]).get(task) == score:
+        return f"a score of {score:.3g} ({GAP_CLOSED:.0%} of the way from base to teacher)"
+    return f"the target score of {score:.3g}"
+
+
 @also_as_dicts
 def answers(study: CaseStudy) -> Iterator[str]:
     """One run's summary, in sentences. What is unknown is left out, and `meta.notes` says why."""
@@ -113,11 +102,12 @@ def answers(study: CaseStudy) -> Iterator[str]:
     yield from _gains(summary.benchmarks)
     yield from _kl_changes(summary.reverse_kl)
     for task, target in summary.targets.items():
+        wanted = target_score(summary.benchmarks, task, target.score)
         if target.update is None:
-            yield f"{task}: no fully benchmarked checkpoint reached {target.score:.3g}."
+            yield f"{task}: no fully benchmarked checkpoint reached {wanted}."
         else:
             took = amount(target.usd, target.seconds)
-            yield f"{task}: reached {target.score:.3g} by update {target.update} ({took})."
+            yield f"{task}: reached {wanted} by update {target.update} ({took})."
     if summary.bottleneck:
         yield bottleneck(summary.bottleneck)
 

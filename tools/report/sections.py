@@ -2,17 +2,21 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
 
 from opd.tools.analysis import spelling
 from opd.tools.analysis.comparison import tasks_of
 from opd.tools.analysis.entries import Entry
 from opd.tools.analysis.formulas import known, mean
+from opd.tools.analysis.outcome import hardware
 from opd.tools.analysis.report_schema import Report
 from opd.tools.analysis.schema import Scores, Target, also_as_dicts
 from opd.tools.analysis.scores import scores_by_value, whole_score
 from opd.tools.analysis.spending import parts_to_show
+from opd.tools.analysis.sweeps import is_swept
 from opd.tools.analysis.verdict import Gap
-from opd.tools.report import charts, formatting
+from opd.tools.report import charts, formatting, opening, samples, sweep_charts
 from opd.tools.report.document import Block, Chart, Charts, Items, Section, Table, Text
 from opd.tools.report.formatting import UNKNOWN, duration, shown, usd
 
@@ -46,7 +50,7 @@ def _charts(*found: Chart | None) -> Charts:
 def _side_by_side(entries: Sequence[Entry], corner: str, rows: dict[str, list[str]]) -> Iterator[Table]:
     """A row that nobody has a figure for is left out."""
     if filled := [[label, *cells] for label, cells in rows.items() if set(cells) != {UNKNOWN}]:
-        yield Table([corner, *(entry.caption for entry in entries)], filled)
+        yield Table([corner, *(entry.name for entry in entries)], filled)
 
 
 def _figure(entry: Entry, say: Say, *path: str) -> str:
@@ -54,21 +58,67 @@ def _figure(entry: Entry, say: Say, *path: str) -> str:
     return f"{text} (est.)" if say is usd and entry.about.cost_is_estimate and text != UNKNOWN else text
 
 
-def _verdict(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    verdict = report.verdict
-    yield Text(verdict.headline, "lead")
-    if len(entries) > 1 and not verdict.controlled:
-        yield Text(formatting.UNCONTROLLED, "caution")
+def _names(entries: Sequence[Entry]) -> dict[str, str]:
+    return {entry.key: entry.name for entry in entries}
+
+
+def _measures(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    if len(entries) > 1 and report.verdict.findings:
+        yield Text(f"Each measure alone, whatever the others show. {report.verdict.headline}")
+        yield Items([finding.text for finding in report.verdict.findings])
+
+
+def _training(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    by_teacher = [
+        chart
+        for task in tasks_of(entries)
+        if (chart := charts.per_update(entries, "task_reverse_kl", f"Reverse KL to the teacher of {task}", task))
+    ]
+    kls: Sequence[Chart | None] = by_teacher or [charts.per_update(entries, "reverse_kl", "Reverse KL to the teachers")]
+    meaning = "Nats per token on the trained samples. It should fall: 0 is the teacher itself."
+    captioned = [
+        *((chart, meaning) for chart in kls),
+        (
+            charts.per_update(entries, "grad_norm", "Gradient norm"),
+            "A lasting rise or a spike is a sign of too high a rate.",
+        ),
+        (charts.per_update(entries, "lr", "Learning rate"), "As the trainer logged it."),
+    ]
+    yield _charts(*(replace(chart, caption=caption) for chart, caption in captioned if chart))
+    rows = {f"{task}, teacher": [_kl_fall(entry, task) for entry in entries] for task in tasks_of(entries)}
+    yield from _side_by_side(entries, "Reverse KL, first to last tenth of the updates", rows)
+
+
+def _kl_fall(entry: Entry, task: str) -> str:
+    runs = [known((row.task_reverse_kl or {}).get(task) for row in each.typed.updates) for each in entry.furthest]
+    ends = [(fmean(each[: len(each) // 10 or 1]), fmean(each[-(len(each) // 10 or 1) :])) for each in runs if each[1:]]
+    return "{:z.3g} to {:z.3g}".format(*map(fmean, zip(*ends, strict=True))) if ends else UNKNOWN
+
+
+_ESTIMATED: dict[str, tuple[str, Say]] = {
+    "median_update_s": ("Median update", duration),
+    "training_s": ("Time of the updates", duration),
+    "cost_usd": ("Cost of the updates", usd),
+    "usd_per_million_tokens": ("$ per million trained tokens", usd),
+    "total_s": ("Time of all stages", duration),
+    "total_usd": ("Cost of all stages", usd),
+}
+
+
+def _estimate(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     rows = []
-    for entry, stored in zip(entries, report.entries, strict=True):
-        names, meta = ", ".join(run.meta.name for run in stored.runs), entry.about
-        setup = f"{meta.framework}{meta.marks}; {meta.recipe['name']} on {meta.layout} ({stored.hardware})"
-        rows.append([entry.key, names, setup])
-    yield Table(["Entry", "Runs", "Set-up"], rows, text_columns=3)
-    is_one_run = len(entries) == len(entries[0].members) == 1
-    findings = [finding.text for finding in verdict.findings]
-    yield Items(list(formatting.answers(entries[0].members[0].typed)) if is_one_run else findings)
-    yield Items([warning.text for warning in report.warnings], "caution")
+    for each in report.estimates:
+        label, say = _ESTIMATED[each.figure]
+        name = f"{each.run}: {label}" if len({other.run for other in report.estimates}) > 1 else label
+        off = f"{each.measured / each.estimated - 1:+z.0%}" if each.estimated else UNKNOWN
+        rows.append(
+            [name, each.basis, say(each.estimated), f"{say(each.low)} to {say(each.high)}", say(each.measured), off]
+        )
+    if rows:
+        yield Text("What was estimated before the run first trained, beside what was measured.", "small")
+        yield Table(
+            ["Figure", "Basis", "Estimate", "Its range", "Measured", "Against the estimate"], rows, text_columns=2
+        )
 
 
 def _final(runs: list[Scores], model: str, task: str) -> str:
@@ -108,10 +158,16 @@ def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
             rows[f"{task}, {label}"] = [_final(runs, model, task) for runs in strict]
             rows[f"{task}, {label}, by value"] = [_final(runs, model, task) for runs in valued]
         if target := report.targets.get(task):
-            rows[f"{task}, to {target.score:.3g}"] = [_reached(target.entries[each.key]) for each in entries]
-    if not (scores := list(_side_by_side(entries, "Score [95% interval]", rows))) and not kl_tasks:
-        yield Text("No run has a benchmark score.")
-    yield from scores
+            rows[f"{task}, spent to reach the target of {target.score:.3g}"] = [
+                _reached(target.entries[each.key]) for each in entries
+            ]
+    if scores := list(_side_by_side(entries, "Score [95% interval]", rows)):
+        yield from scores
+        yield Text(
+            "A score is the share of right answers on problems that were not trained on. A target is 80% of the way "
+            "from base to teacher, unless --target set it.",
+            "small",
+        )
     rows = {
         f"{task}, {model}": [_kl(entry, model, task) for entry in entries]
         for task in kl_tasks
@@ -132,10 +188,10 @@ def _interval(bounds: list[float] | None, digits: int = 3) -> str:
     return f"[{bounds[0]:+.{digits}f}, {bounds[1]:+.{digits}f}]" if bounds else UNKNOWN
 
 
-def _gap_table(gaps: list[Gap], title: str, digits: int) -> Table:
+def _gap_table(gaps: list[Gap], title: str, digits: int, names: dict[str, str]) -> Table:
     rows = [
         [
-            f"{gap.a} \u2212 {gap.b}, {gap.task}",
+            f"{charts.pair(gap, names)}, {gap.task}",
             "clear" if gap.distinguishable else "noise",
             f"{gap.difference:+.{digits}f}",
             _interval(gap.ci95, digits),
@@ -150,20 +206,20 @@ def _gap_table(gaps: list[Gap], title: str, digits: int) -> Table:
 def _paired(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     gaps, kl_gaps = ([gap for gap in each if gap.ci95] for each in (report.paired, report.paired_kl))
     if not gaps and not kl_gaps:
-        yield Text("Pairing needs two benchmarks of the same problems, with each problem's result. There are none.")
         return
+    names = _names(entries)
     yield Text(
         "Final scores, compared problem by problem, which takes out how much the problems differ. A difference is "
         "clear when zero lies outside its 95% interval over problems, and over seeds where there are several."
     )
     yield _charts(
-        *(charts.paired(gaps, task) for task in tasks_of(entries)),
-        *(charts.paired(kl_gaps, task, "reverse KL (lower is better)") for task in tasks_of(entries)),
+        *(charts.paired(gaps, task, names=names) for task in tasks_of(entries)),
+        *(charts.paired(kl_gaps, task, "reverse KL (lower is better)", names) for task in tasks_of(entries)),
     )
     if gaps:
-        yield _gap_table(gaps, "Difference", 3)
+        yield _gap_table(gaps, "Difference", 3, names)
     if kl_gaps:
-        yield _gap_table(kl_gaps, "Reverse KL (lower is better)", 4)
+        yield _gap_table(kl_gaps, "Reverse KL (lower is better)", 4, names)
     if len(gaps) + len(kl_gaps) < len(report.paired) + len(report.paired_kl):
         yield Text("Pairs are left out where one has no results by problem, or has other problems.", "small")
 
@@ -172,17 +228,20 @@ def _misses(entries: Sequence[Entry]) -> Iterator[list[str]]:
     for entry, task in itertools.product(entries, tasks_of(entries)):
         for label, model in (("base", "base"), ("final", "final"), ("teacher", f"teacher-{task}")):
             if shares := spelling.miss_shares(entry, model, task):
-                yield [f"{entry.key}, {task}, {label}", *(f"{share:.1%}" for share in shares)]
+                yield [f"{entry.name}, {task}, {label}", *(f"{share:.1%}" for share in shares)]
 
 
 def _spelling(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
+    misses = list(_misses(entries))
+    if not misses and not any(gap.by_value for gap in report.paired):
+        return
     yield Text(
         "The strict score counts 185.0 for 185 as wrong, and the score by value does not. What a difference loses when "
         "it is taken by value is spelling. The rest includes finishing in time and giving an answer at all."
     )
     rows = [
         [
-            f"{gap.a} \u2212 {gap.b}, {gap.task}",
+            f"{charts.pair(gap, _names(entries))}, {gap.task}",
             *(shown(each, "{:+z.3f}") for each in (gap.difference, gap.spelling, gap.by_value.difference)),
             _interval(gap.by_value.ci95),
         ]
@@ -195,7 +254,7 @@ def _spelling(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
         yield Text(
             "A difference is split only where both benchmarks have scores by value, or their responses.", "small"
         )
-    if misses := list(_misses(entries)):
+    if misses:
         yield Table(["Share of responses", "Cut off", "No answer", "Right, spelt otherwise", "Wrong"], misses)
 
 
@@ -206,21 +265,19 @@ def _seeds(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
         if each.measure.startswith("reverse_kl."):
             label, say = f"reverse KL on {each.measure.removeprefix('reverse_kl.')}", _as("{:z.4f}")
         figures = (each.mean, each.sd, min(each.values), max(each.values))
-        rows.append([f"{each.entry}, {label}", *map(say, figures), str(len(each.values))])
+        rows.append([f"{_names(entries)[each.entry]}, {label}", *map(say, figures), str(len(each.values))])
     if rows:
         yield Table(["Measure", "Mean", "SD", "Lowest", "Highest", "Runs"], rows)
-    else:
-        yield Text("Not measured: no entry has two runs. Run again with --set seed=1 and another --out, and compare.")
 
 
 def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    header, rows, agreed = [entry.caption for entry in entries], [], []
+    header, rows, agreed = [entry.name for entry in entries], [], []
     reasons: list[str] = []
     for row in report.parity:
         cells = []
         for key, cell in row.entries.items():
             if cell.reasons:
-                reasons.append(f"[{len(reasons) + 1}] {key}, {row.field}: {' '.join(cell.reasons)}")
+                reasons.append(f"[{len(reasons) + 1}] {_names(entries)[key]}, {row.field}: {' '.join(cell.reasons)}")
             cells.append(f"differs [{len(reasons)}]" if cell.reasons else cell.status)
         if any(cell.status in ("differs", "not measured") for cell in row.entries.values()):
             rows.append([row.field, *cells])
@@ -233,13 +290,13 @@ def _parity(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     if rows:
         yield Table(["Field", *header], rows, text_columns=1 + len(header))
         yield Items(reasons, "small")
-    if len(unplanned := [entry.key for entry in entries if entry.members[0].plan is None]) < len(entries):
+    if len(unplanned := [entry.name for entry in entries if entry.members[0].plan is None]) < len(entries):
         others = " in any other field" if rows else ""
         where = f" in {', '.join(agreed)}" if agreed else others
         yield Text(f"No plan declares a deviation{where}.", "small" if rows else "")
     if unplanned:
         yield Text(f"How closely {', '.join(unplanned)} followed the recipe is unknown: there is no plan to read.")
-    if differing := report.recipe_differences:
+    if differing := {k: v for k, v in report.recipe_differences.items() if not is_swept(f"recipe.{k}", report.swept)}:
         yield Text("Where the recipes differ", "heading")
         rows = [[key, *("not set" if v is None else str(v) for v in each.values())] for key, each in differing.items()]
         yield Table(["Key", *header], rows, text_columns=1 + len(header))
@@ -255,13 +312,14 @@ def _time_and_money(report: Report, entries: Sequence[Entry]) -> Iterator[Block]
 
 
 def _runs(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
-    is_one_run = len(entries) == len(entries[0].members) == 1
     for entry in entries:
         for study in (member.typed for member in entry.members):
             meta = study.meta
             seed = "" if meta.imported else f", seed {meta.recipe['seed']}"
-            yield Text(f"{entry.key}: {meta.name}{seed}", "heading")
-            yield Items([] if is_one_run else list(formatting.answers(study)))
+            named = "" if entry.name.startswith(meta.name) else f"{entry.name}: "
+            yield Text(f"{named}{meta.name}{meta.marks}{seed}", "heading")
+            yield Text(f"{meta.framework}, recipe {meta.recipe['name']}, on {meta.layout} ({hardware(meta)}).")
+            yield Items(list(formatting.answers(study)))
             basis = []
             if meta.gpu and meta.active_parameters:
                 peak, count = meta.gpu.peak_tflops, meta.active_parameters / 1e9
@@ -269,19 +327,27 @@ def _runs(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
             yield Items([*formatting.remarks(meta), *basis], "small")
 
 
+def _is_empty(block: Block) -> bool:
+    return (isinstance(block, Items) and not block.items) or (isinstance(block, Charts) and not block.charts)
+
+
 @also_as_dicts
 def sections(report: Report, entries: Sequence[Entry]) -> list[Section]:
     writers = {
-        "Verdict": _verdict,
+        "Answer": opening.answer,
+        "The sweep": sweep_charts.blocks,
+        "Read with care": opening.cautions,
         "Quality against cost": _quality,
+        "Before and after": samples.blocks,
+        "Training": _training,
+        "Measure by measure": _measures,
         "Paired intervals": _paired,
         "Learning or spelling": _spelling,
         "Spread over seeds": _seeds,
         "Parity": _parity,
         "Time and money": _time_and_money,
+        "Estimate and measurement": _estimate,
         "Runs": _runs,
     }
-    studies = [member.typed.summary for entry in entries for member in entry.members]
-    if any(each.reverse_kl for each in studies) and not any(any(each.benchmarks.values()) for each in studies):
-        del writers["Learning or spelling"]  # no answer is judged
-    return [Section(title, list(write(report, entries))) for title, write in writers.items()]
+    written = {title: [b for b in write(report, entries) if not _is_empty(b)] for title, write in writers.items()}
+    return [Section(title, blocks) for title, blocks in written.items() if blocks]

@@ -4,12 +4,20 @@ from pathlib import Path
 
 from opd.shared.run_folder import RunFolder
 from opd.shared.summaries import average
-from opd.tools.analysis.report_schema import Report
+from opd.tools.analysis.entries import Entry, Member
+from opd.tools.analysis.outcome import outcome_of
+from opd.tools.analysis.report_schema import Answer, Report
 from opd.tools.analysis.schema import CaseStudy, Kls, Scores, also_as_dicts
 from opd.tools.analysis.scores import scores_by_value
 from opd.tools.analysis.spending import parts_to_show
 from opd.tools.report import formatting
+from opd.tools.report.opening import standings
+from opd.tools.report.plain import printable
 from opd.tools.report.terminal import console, say, table
+
+
+def _told(answer: Answer) -> str:
+    return printable("\n".join([answer.headline, *(f"  {line}" for line in (*answer.reasons, *answer.setting))]))
 
 
 def print_benchmarks(benchmarks: Scores) -> None:
@@ -46,7 +54,11 @@ def _print_spending(study: CaseStudy) -> None:
 
 
 @also_as_dicts
-def print_summary(study: CaseStudy, run: RunFolder, saved_as: Path | None = None) -> None:
+def print_summary(
+    study: CaseStudy, run: RunFolder, saved_as: Path | None = None, unpacked: RunFolder | None = None
+) -> None:
+    """`unpacked` holds the files of a `run` that is an archive."""
+    say(_told(outcome_of(Entry("A", [Member(unpacked or run, study)]))))
     print_benchmarks(study.summary.benchmarks)
     _print_kls(study.summary.reverse_kl)
     _print_spending(study)
@@ -65,10 +77,13 @@ def print_summary(study: CaseStudy, run: RunFolder, saved_as: Path | None = None
 @also_as_dicts
 def print_verdict(report: Report, out: Path) -> None:
     verdict = report.verdict
-    say(verdict.headline)
+    if report.answer:
+        say(_told(report.answer))
     if len(report.entries) > 1:
+        if found := standings(report):
+            console.print(table(found.header, found.rows, found.text_columns))
         if not verdict.controlled:
             say(formatting.UNCONTROLLED)
-        say("\n".join(["", *(f"  {entry.label}" for entry in report.entries), ""]))
+    say(f"Measure by measure. {verdict.headline}" if len(report.entries) > 1 else verdict.headline)
     warnings = (f"Warning: {each.text}" for each in report.warnings)
     say("\n".join([*(each.text for each in verdict.findings), *warnings, f"Report: {out / 'report.html'}"]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opd.tools.analysis import schema
 from opd.tools.analysis.importers import units
 
-BY_KEY = {"train_score", "gpu_use", "gpu_memory_gb", "gpu_power_w"}
+BY_KEY = {"train_score", "task_reverse_kl", "gpu_use", "gpu_memory_gb", "gpu_power_w"}
 _BRACKETED = re.compile(r"(.+?) ?[(\[](.*)[)\]]")
 _BEFORE_UNIT = re.compile(r"[ _]in[ _]|, ?| ?/ ?|[ _]|(?=%$)")
 
