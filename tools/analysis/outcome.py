@@ -155,7 +155,7 @@ def outcome_of(whole: Entry) -> Answer:
     overall = _progress(last, base, main)
     by_task = [_progress(last, base, replace(scale, tasks=(task,))) for scale in scales for task in scale.tasks]
     subject = f"{main.title} {f'over {len(main.tasks)} tasks' if main.tasks[1:] else f'on {main.tasks[0]}'}"
-    headline = f"{subject[0].upper()}{subject[1:]} {_told(overall)}{_price(entry)}."
+    headline = f"{subject[0].upper()}{subject[1:]}: {_told(overall)}{_price(entry)}."
     if last.update < wanted:
         headline = f"Unfinished: {count} of {wanted} updates, benchmarked up to {last.update}. {headline}"
     reasons = [

@@ -59,7 +59,8 @@ def quality_against_cost(entries: Sequence[Entry], task: str) -> Chart | None:
         for number, points in enumerate(curves):
             drawing.with_intervals(axes, points, index, "" if number else entry.name)
         for member in entry.members if curves else ():
-            if valued := list(_points(member, task, column, is_by_value=True)):
+            valued = list(_points(member, task, column, is_by_value=True))
+            if valued and valued != list(_points(member, task, column)):
                 axes.plot(*list(zip(*valued, strict=True))[:2], alpha=0.35, linewidth=1.3, **drawing.look(index))
                 pale = " Pale lines are by value."
     if len(absent) == len(entries):

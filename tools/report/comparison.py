@@ -29,6 +29,9 @@ def write_report(members: Sequence[Member], out: Path) -> Report:
     subject = f"{count} runs compared" if count > 1 else entries[0].name
     if report.swept:
         subject = f"a sweep of {listed([short_key(key) for key in report.swept])}, in {count} runs"
+    sources = [entry.about.imported for entry in entries]
+    if all(sources):
+        subject += f", imported from {listed(list(dict.fromkeys(each.origin for each in sources if each)))}"
     title = f"On-policy distillation: {subject}"
     with drawing.styled():
         body = sections(report, entries)

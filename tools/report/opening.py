@@ -10,7 +10,7 @@ from opd.tools.analysis.verdict import listed
 from opd.tools.report.document import Block, Items, Table, Text
 from opd.tools.report.formatting import UNCONTROLLED
 
-_STATES = {"level": "not told apart", "dearer": "as good, dearer", "slower": "as good, slower"}
+_STATES = {"level": "undecided", "dearer": "as good, dearer", "slower": "as good, slower"}
 
 
 def standings(report: Report) -> Table | None:
@@ -37,7 +37,7 @@ def standings(report: Report) -> Table | None:
         )
     header = [column for column in rows[0] if any(row[column] != UNKNOWN for row in rows)]
     for column in ("Recipe", "Verdict", "Seeds"):
-        if len({row[column] for row in rows}) == 1:
+        if len({row[column] for row in rows}) == 1 and (column != "Seeds" or rows[0][column] == "1"):
             header.remove(column)
     words = len({"Run", "Recipe", "Verdict"} & set(header))
     return Table(header, [[row[column] for column in header] for row in rows], words)
@@ -49,7 +49,6 @@ def answer(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
         return
     yield Text(report.answer.headline, "lead")
     yield Items(report.answer.reasons)
-    yield Text(" ".join(report.answer.setting), "small")
     if len(entries) > 1 and not report.verdict.controlled:
         yield Text(UNCONTROLLED, "caution")
     if table := standings(report):
@@ -59,6 +58,7 @@ def answer(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
             yield Text(
                 f"The {report.answer.quality} is on {listed(tasks)}: {meaning}. Training includes start-up.", "small"
             )
+    yield Text(" ".join(report.answer.setting), "small")
 
 
 def cautions(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:

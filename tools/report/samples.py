@@ -59,7 +59,9 @@ def blocks(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     member = next((each for each in members if taken and each.typed.meta.name == taken.run), members[0])
     found, which = _chosen(member, taken.update if taken else None)
     if found:
-        yield Text(f"From the benchmark of {member.typed.meta.name}. {which}: `opd samples` shows them all.", "small")
+        yield Text(
+            f"From the benchmark of {member.typed.meta.name}. {which}: the command opd samples shows all.", "small"
+        )
     for example in found:
         yield Text(f"{example.task}: {example.problem_id}", "heading")
         if example.question is not None:

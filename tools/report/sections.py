@@ -72,10 +72,10 @@ def _training(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     by_teacher = [
         chart
         for task in tasks_of(entries)
-        if (chart := charts.per_update(entries, "task_reverse_kl", f"Reverse KL to the teacher of {task}", task))
+        if (chart := charts.per_update(entries, "task_reverse_kl", f"{task}: KL to its teacher", task))
     ]
     kls: Sequence[Chart | None] = by_teacher or [charts.per_update(entries, "reverse_kl", "Reverse KL to the teachers")]
-    meaning = "Nats per token on the trained samples. It should fall: 0 is the teacher itself."
+    meaning = "Reverse KL in nats per token, on the trained samples. It should fall: 0 is the teacher itself."
     captioned = [
         *((chart, meaning) for chart in kls),
         (
@@ -156,7 +156,8 @@ def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
     for task in tasks:
         for label, model in (("final", "final"), ("base", "base"), ("teacher", f"teacher-{task}")):
             rows[f"{task}, {label}"] = [_final(runs, model, task) for runs in strict]
-            rows[f"{task}, {label}, by value"] = [_final(runs, model, task) for runs in valued]
+            if (cells := [_final(runs, model, task) for runs in valued]) != rows[f"{task}, {label}"]:
+                rows[f"{task}, {label}, by value"] = cells
         if target := report.targets.get(task):
             rows[f"{task}, spent to reach the target of {target.score:.3g}"] = [
                 _reached(target.entries[each.key]) for each in entries
@@ -165,7 +166,7 @@ def _quality(report: Report, entries: Sequence[Entry]) -> Iterator[Block]:
         yield from scores
         yield Text(
             "A score is the share of right answers on problems that were not trained on. A target is 80% of the way "
-            "from base to teacher, unless --target set it.",
+            "from base to teacher, unless you set it. By value, a right answer in another spelling counts.",
             "small",
         )
     rows = {

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from opd.tools.analysis.entries import Entry, Member
@@ -22,6 +23,8 @@ Value = Callable[[Member], float | None]
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, float) and 0 < value < 0.01:
+        return np.format_float_scientific(value, trim="-", exp_digits=1)
     return f"{value:g}" if isinstance(value, float) else str(value)[:24]
 
 
