@@ -9,16 +9,16 @@ from opd.shared.errors import BadInput
 from opd.shared.files import user_path, write_bytes
 from opd.shared.spec.loader import load_site
 from opd.shared.spec.recipe import Recipe
-from opd.tools.advice import layout_files, showing
-from opd.tools.advice.placing import MOST_NODES
-from opd.tools.advice.question import Question
-from opd.tools.advice.result import Advice, Advised
-from opd.tools.advice.search import NOISE, Limits, Search, Trial
-from opd.tools.advice.space import Space
 from opd.tools.campaign.resolve import default_folder
 from opd.tools.estimating import calibration_for
 from opd.tools.report.formatting import amount
 from opd.tools.report.terminal import silenced
+from opd.tools.search import layout_files, showing
+from opd.tools.search.placing import MOST_NODES
+from opd.tools.search.question import Question
+from opd.tools.search.ranking import NOISE, Limits, Search, Trial
+from opd.tools.search.result import Advice, Advised
+from opd.tools.search.space import Space
 
 _TO_DROP = "To see them all the same, give --set layout.in_flight=N."
 _PLOT = "cost-against-time.png"
@@ -148,7 +148,7 @@ def advise(
     if not found:
         return advice.model_copy(update={"nearest_miss": _nearest_miss(search)})
 
-    from opd.tools.advice.plot import cost_against_time
+    from opd.tools.search.plot import cost_against_time
 
     options = ["--recipe", str(recipe), *(["--site", str(site)] if site else [])]
     options += [word for each in settings if not each.strip().startswith("layout.") for word in ("--set", each)]

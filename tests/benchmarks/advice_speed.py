@@ -20,7 +20,7 @@ try:
 finally:
     assert "torch" not in sys.modules
 """
-EVERYTHING = "from opd.tools.advice import search; search._SCREENED = search._MOST_OF_A_KIND = 10**6"
+EVERYTHING = "from opd.tools.search import ranking; ranking._SCREENED = ranking._MOST_OF_A_KIND = 10**6"
 
 
 def timed(*words, prelude=""):

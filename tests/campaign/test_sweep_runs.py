@@ -13,11 +13,12 @@ from support.released import SETTINGS, released_run
 
 pytestmark = pytest.mark.slow
 
-RATES = ("1e-4", "3e-4", "1e-3")
+RATES = ("1e-6", "1e-5", "1e-3")
 
 
+@pytest.mark.timeout(1800)
 def test_three_rates_over_two_seeds_are_killed_half_way_and_end_in_one_report(tmp_path):
-    small = sets(updates=2, batch_prompts=8, benchmark__samples=1, optimizer__warmup_updates=0)
+    small = sets(updates=80, benchmark__samples=4)
     command = [
         "run",
         "reference",
@@ -37,7 +38,7 @@ def test_three_rates_over_two_seeds_are_killed_half_way_and_end_in_one_report(tm
 
     members = run_sets.members(tmp_path)
     assert [run.path.name for run in members] == [f"reference-lr-{lr}-seed{seed}" for seed in (0, 1) for lr in RATES]
-    assert [run.read_spec().recipe.optimizer.lr for run in members] == [1e-4, 3e-4, 1e-3] * 2
+    assert [run.read_spec().recipe.optimizer.lr for run in members] == [1e-6, 1e-5, 1e-3] * 2
     assert {each.state for each in api.status(tmp_path)} == {"done"}
     assert all((run.path / "estimate.json").exists() for run in members)
     assert [len(run.attempts("train")) for run in members[:2]] == [1, 1]
@@ -45,6 +46,8 @@ def test_three_rates_over_two_seeds_are_killed_half_way_and_end_in_one_report(tm
     assert len(set(bases[:3])) == len(set(bases[3:])) == 1 < len(set(bases))
     report = (tmp_path / "report.md").read_text()
     assert all(rate in report for rate in RATES)
+    answer = json.loads((tmp_path / "report.json").read_text())["answer"]
+    assert (answer["outcome"], answer["use"]) == ("use", "lr=1e-3")
     assert_whole(tmp_path)
 
 

@@ -30,7 +30,7 @@ def advise(
 ) -> None:
     """Search frameworks and layouts for the cheapest plans that fit, and write their layout files."""
     from opd.tools import advising
-    from opd.tools.advice import showing
+    from opd.tools.search import showing
 
     advice = advising.advise(
         recipe="mopd" if recipe is None else recipe,

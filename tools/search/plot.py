@@ -4,8 +4,8 @@ import io
 
 from matplotlib.figure import Figure
 
-from opd.tools.advice.search import Trial
 from opd.tools.report import drawing
+from opd.tools.search.ranking import Trial
 
 
 def _point(trial: Trial) -> tuple[float, float]:

@@ -12,15 +12,15 @@ from opd.shared.spec.loader import builtin_names, default_site, given_layout_key
 from opd.shared.spec.lora import check_one_rank
 from opd.shared.spec.spec import Spec
 from opd.shared.tasks.store import sources
-from opd.tools.advice.placing import MOST_GPUS_PER_NODE
-from opd.tools.advice.precedent import Precedent, published_cases
-from opd.tools.advice.space import Space
 from opd.tools.advisor.calibration import Calibration
 from opd.tools.advisor.case import Case, case_of, workings_of
 from opd.tools.advisor.speeds import sources_for
 from opd.tools.campaign.fitting import fetch_configs
 from opd.tools.campaign.resolve import with_options
 from opd.tools.report.terminal import say
+from opd.tools.search.placing import MOST_GPUS_PER_NODE
+from opd.tools.search.precedent import Precedent, published_cases
+from opd.tools.search.space import Space
 
 _TEMPLATE = "h100x3"
 """Whose memory fractions every plan has, since they are those of each framework's published runs."""

@@ -9,13 +9,13 @@ from opd.shared.records import Update
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.layout import Layout
 from opd.shared.spec.loader import load_layout, load_recipe, load_spec
-from opd.tools.advice import layout_files
-from opd.tools.advice.placing import placements
-from opd.tools.advice.precedent import Precedent, published_cases
-from opd.tools.advice.search import LEAST_TOKEN_SHARE
 from opd.tools.advisor import published
 from opd.tools.advisor.calibration import shipped
 from opd.tools.analysis import imported
+from opd.tools.search import layout_files
+from opd.tools.search.placing import placements
+from opd.tools.search.precedent import Precedent, published_cases
+from opd.tools.search.ranking import LEAST_TOKEN_SHARE
 
 SMALL = {"recipe": "opd-caesar", "frameworks": "verl", "max_nodes": 1, "settings": ["updates=4"]}
 

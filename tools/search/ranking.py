@@ -10,9 +10,6 @@ from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from opd.shared.spec.spec import Spec
-from opd.tools.advice.placing import MOST_NODES
-from opd.tools.advice.precedent import IN_FLIGHT
-from opd.tools.advice.space import Candidate, Space, with_layout
 from opd.tools.advisor.assumed import DRIFT_UPDATES
 from opd.tools.advisor.case import Case
 from opd.tools.advisor.estimating import estimate
@@ -22,6 +19,9 @@ from opd.tools.campaign.checks.preflight import recipe_findings
 from opd.tools.campaign.fitting import Fitting
 from opd.tools.campaign.preview import preview
 from opd.tools.campaign.resolve import default_folder, with_options
+from opd.tools.search.placing import MOST_NODES
+from opd.tools.search.precedent import IN_FLIGHT
+from opd.tools.search.space import Candidate, Space, with_layout
 
 NOISE = 0.02
 """Estimates that are nearer to each other than this are level: other seeds might swap them."""

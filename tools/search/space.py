@@ -14,8 +14,6 @@ from opd.shared.model_configs import model_config
 from opd.shared.parity import flattened
 from opd.shared.spec.layout import Node, Trainer
 from opd.shared.spec.spec import Spec
-from opd.tools.advice.placing import Nodes, counts_up_to, placements
-from opd.tools.advice.precedent import Precedent
 from opd.tools.advisor.after_training import generating_s
 from opd.tools.advisor.calibration import Calibration
 from opd.tools.advisor.case import Case, case_of, workings_of
@@ -24,6 +22,8 @@ from opd.tools.advisor.result import Need
 from opd.tools.advisor.speeds import sources_for, speeds_of
 from opd.tools.campaign.checks.preflight import recipe_findings
 from opd.tools.campaign.fitting import Fitting
+from opd.tools.search.placing import Nodes, counts_up_to, placements
+from opd.tools.search.precedent import Precedent
 
 _SIZES = (1, 2, 4, 8)
 _TOKENS = (4_096, 8_192, 16_384, 24_576, 32_768, 40_960, 49_152, 65_536)

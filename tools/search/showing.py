@@ -1,8 +1,8 @@
 """Advice in the terminal."""
 
-from opd.tools.advice.result import Advice, Advised
 from opd.tools.report.formatting import duration, shown, tokens, usd
 from opd.tools.report.terminal import console, say, table
+from opd.tools.search.result import Advice, Advised
 
 
 def remarks(plan: Advised) -> list[str]:
