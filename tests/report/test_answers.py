@@ -120,6 +120,15 @@ def test_which_of_two_to_use(tmp_path, a, b, outcome, use, words):
     assert answer_for(*reversed(runs)).headline == answer.headline
 
 
+def test_a_reported_score_does_not_hide_what_our_runs_show(tmp_path, call):
+    (tmp_path / "t.csv").write_text("update,window_s\n" + "".join(f"{n},1\n" for n in range(1, 21)))
+    scores = [f"--score={task}=0.99" for task in TASKS]
+    call("import", "table", "t.csv", "--layout", "h100x3", "--out", "theirs", *scores).succeeded()
+    answer = answer_for(RunFolder(tmp_path / "theirs"), made(tmp_path / "a", 0.8), made(tmp_path / "b", 0.6))
+    assert answer.use == ["B"]
+    assert "Not judged, since a reported score has no interval: theirs (imported)." in answer.reasons
+
+
 def test_seeds_that_disagree_take_a_recommendation_away_and_say_how_many_would_do(tmp_path):
     levels = {"a": (0.8, 0.66), "b": (0.6, 0.72)}
     runs = [made(tmp_path / f"{n}{seed}", x, seed=seed) for n, each in levels.items() for seed, x in enumerate(each)]

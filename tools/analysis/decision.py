@@ -25,7 +25,7 @@ _MOST_SEEDS = 30
 @dataclass(frozen=True, eq=False)
 class _Rival:
     entry: Entry
-    """With its runs that have a final benchmark."""
+    """With its runs that reached a final benchmark."""
     base: Student | None
     trained: list[Student]
 
@@ -101,7 +101,7 @@ def _what_would(needed: Needed, lead: Lead) -> str:
 
 
 def _took(student: Student) -> str:
-    return amount(student.spent("cost_usd"), student.spent("window_s"))
+    return amount(student.spent("cost_usd"), student.spent("window_s")).replace(", ", " in ")
 
 
 class _Contest:
@@ -286,7 +286,7 @@ def _left_out(entries: Sequence[Entry], rivals: Sequence[_Rival]) -> Iterator[st
         yield f"Not judged, for want of a final benchmark: {listed(absent)}."
     for entry in entries:
         if (count := judged.get(entry.key, 0)) and count < len(entry.members):
-            yield f"Only {count} of the {len(entry.members)} seeds of {entry.name} have a final benchmark."
+            yield f"Only {count} of the {len(entry.members)} seeds of {entry.name} reached a final benchmark."
 
 
 def _standings(

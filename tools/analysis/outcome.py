@@ -146,6 +146,8 @@ def outcome_of(whole: Entry) -> Answer:
     entry = replace(
         whole, members=[each for each, last in zip(whole.members, lasts, strict=True) if last == max(lasts)]
     )
+    if not scales_of(entry.members, model_at(max(lasts))):  # such as seeds that each have their own teacher
+        entry = replace(entry, members=entry.members[:1])
     if not max(lasts) or not (scales := scales_of(entry.members, model_at(max(lasts)))):
         return _unmeasured(whole, f"{count} of {wanted} updates are done")
     students = students_of(entry, scales)
@@ -167,13 +169,14 @@ def outcome_of(whole: Entry) -> Answer:
     if len(whole.members) > 1:
         values = last.values(main)
         spread = f", from {main.say(min(values))} to {main.say(max(values))}; the mean is {main.say(fmean(values))}"
-        reasons.append(f"{len(values)} of {len(whole.members)} seeds got this far{spread if values[1:] else ''}.")
+        reasons.append(f"{len(values)} of {len(whole.members)} seeds count here{spread if values[1:] else ''}.")
     taken, why = _to_take(students, scales)
     checkpoint = checkpoint_of(taken, scales) if taken.update and not entry.about.imported else None
     if not taken.update:
         reasons.append(f"Keep the base: {why}.")
     elif checkpoint and overall.is_clear is False and taken is last:
-        reasons.append(f"The last checkpoint is {where(checkpoint)}. It is not shown to be better than the base.")
+        doubt = f"Its {main.title} is not shown to be better than the base's."
+        reasons.append(f"The last checkpoint is {where(checkpoint)}. {doubt}")
     elif checkpoint:
         reasons.append(f"Take {where(checkpoint)}{f': {why}' if why else ''}.")
     setting = setting_of([member.typed for member in whole.members])

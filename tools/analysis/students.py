@@ -17,6 +17,8 @@ SAME_SCORE = 0.05
 """Scores that are shown to lie nearer than this are the same quality."""
 SAME_KL = 0.05
 """The same for the held-out reverse KL, as a share of the base's."""
+_LEAST_SHARED = 0.95
+"""Of their problems. A few may have gone unscored for one of two students."""
 
 
 def model_at(update: int) -> str:
@@ -124,12 +126,13 @@ class Student:
         halves, counts, differing = [], [], 0
         for task in scale.tasks:
             a, b = self._per_problem[task], other._per_problem[task]
-            if a.keys() != b.keys() or not (interval := paired_difference(a, b, math.inf).ci95):
+            shared, interval = a.keys() & b.keys(), paired_difference(a, b, math.inf).ci95
+            if not interval or len(shared) < _LEAST_SHARED * max(len(a), len(b)):
                 return Lead(size, None, seeds, 0, has_enough_differing=False)
-            differing += sum(a[problem] != b[problem] for problem in a)
+            differing += sum(a[problem] != b[problem] for problem in shared)
             # That n problems all agree rules out no more than a share of 3 / n that would not.
-            halves.append((interval[1] - interval[0]) / 2 or (0 if scale.is_kl else 3 / len(a)))
-            counts.append(len(a))
+            halves.append((interval[1] - interval[0]) / 2 or (0 if scale.is_kl else 3 / len(shared)))
+            counts.append(len(shared))
         return Lead(size, math.hypot(*halves) / len(halves), seeds, min(counts), differing >= FEWEST_DIFFERING)
 
     def beats(self, other: "Student", scales: Sequence[Scale]) -> bool:
