@@ -232,6 +232,7 @@ def test_the_published_runs_come_with_their_credit_and_their_figures(tmp_path, c
     assert runs["verl-562"]["summary"]["benchmarks"]["final"]["caesar_cipher"]["avg@8"] == 0.778
     assert runs["slime-979"]["summary"]["train_tokens"] is None
     assert {report["answer"]["outcome"] for report in reports.values()} == {"cannot tell"}
+    assert "miles-533 (imported), 14 of 20 updates" in (tmp_path / "theirs" / "h100" / "report.md").read_text()
     assert "SemiAnalysis" in call("case-study", "theirs/h100/verl-562").succeeded().out
 
 

@@ -23,9 +23,10 @@ def standings(report: Report) -> Table | None:
     for each in answer.standings:
         runs = entries[each.entry].runs
         about = " (est.)" if each.usd is not None and runs[0].meta.cost_is_estimate else ""
+        done, wanted = max(run.summary.updates for run in runs), runs[0].meta.recipe["updates"]
         rows.append(
             {
-                "Run": entries[each.entry].name,
+                "Run": entries[each.entry].name + ("" if done >= wanted else f", {done} of {wanted} updates"),
                 "Recipe": runs[0].meta.recipe["name"],
                 "Verdict": "use" if each.entry in answer.use else _STATES.get(each.state, each.state),
                 quality: shown(each.quality, "{:z.4f}" if "KL" in quality else "{:.3f}"),
