@@ -43,6 +43,7 @@ MODULES = {
 
 NAMES: dict[str, dict[str, str]] = {
     "opd.frameworks.slime_family.settings": {"map_policy": "opd.frameworks.slime_family.layout_flags:map_policy", "map_trainer": "opd.frameworks.slime_family.layout_flags:map_trainer"},
+    "opd.shared.runtime.spawning": {"kernel_root": "opd.shared.runtime.containers.interface:kernel_root"},
     "opd.tools.analysis.case_study": {"Study": "builtins:dict"},
     "opd.tools.analysis.columns": {"Row": "builtins:dict"},
     "opd.tools.analysis.formulas": {"cost_usd": "opd.shared.cost:cost_usd"},

@@ -46,8 +46,9 @@ def test_three_rates_over_two_seeds_are_killed_half_way_and_end_in_one_report(tm
     assert len(set(bases[:3])) == len(set(bases[3:])) == 1 < len(set(bases))
     report = (tmp_path / "report.md").read_text()
     assert all(rate in report for rate in RATES)
-    answer = json.loads((tmp_path / "report.json").read_text())["answer"]
-    assert (answer["outcome"], answer["use"]) == ("use", "lr=1e-3")
+    stored = json.loads((tmp_path / "report.json").read_text())
+    assert stored["answer"]["outcome"] == "use"
+    assert [entry["name"] for entry in stored["entries"] if entry["key"] in stored["answer"]["use"]] == ["lr=1e-3"]
     assert_whole(tmp_path)
 
 

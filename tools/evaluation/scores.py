@@ -26,13 +26,13 @@ class TaskScores:
     """[correct, scored]."""
     errors: Counter[str] = field(default_factory=Counter)
     """By problem."""
-    unscored: Counter[str] = field(default_factory=Counter)
-    """By problem."""
     closed: list[bool] = field(default_factory=list)
     statuses: list[str | None] = field(default_factory=list)
     tokens: list[int | None] = field(default_factory=list)
     credits: list[float] = field(default_factory=list)
     marks: Marks = field(default_factory=Marks)
+    unscored: Counter[str] = field(default_factory=Counter)
+    """By problem."""
     verifier: str | None = None
     """Of a task of the user's."""
 
