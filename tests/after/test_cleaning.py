@@ -10,7 +10,7 @@ from opd.shared.runtime.lock import locked
 from opd.shared.weights import tensors_in
 from opd.tools.campaign import record, run_sets
 from opd.tools.campaign.stored_spec import is_done_as, store_spec
-from support.evidence import add_attempt, new_run
+from support.evidence import TASKS, add_attempt, add_benchmark, cluster_run, new_run
 from support.plans import spec_for
 from support.released import SETTINGS, put_weights
 
@@ -111,6 +111,19 @@ def test_an_export_that_points_into_a_checkpoint_survives_and_nothing_outside_is
     assert (list(tensors_in(run.checkpoint(20))), state.exists(), files(outside)) == (["weight"], False, before)
     assert size <= sum(cleaned.frees.values()) < 2 * size
     assert {"megatron", "checkpoints/update-10"} <= set(cleaned.elsewhere)
+
+
+@pytest.mark.parametrize(("half", "left"), [(0.9, [10, 20]), (0.6, [20])])
+def test_the_checkpoint_that_the_report_says_to_take_stays(tmp_path, call, half, left):
+    run = cluster_run(tmp_path / "run", final=0.7)
+    add_benchmark(run, "update-10", dict.fromkeys(TASKS, half))
+    for update in (10, 20):
+        put_weights(run.checkpoint(update))
+        put_weights(run.checkpoint(update), "optimizer.pt")
+    record.keep(run, has_finished=True)
+    out = call("clean", run.path, "--yes").succeeded().out
+    assert (run.exported_updates(), "update-10 stays too" in out) == (left, 10 in left)
+    assert not list(run.path.rglob("optimizer.pt"))
 
 
 class Terminal(io.StringIO):

@@ -16,11 +16,13 @@ from opd.shared.runtime.attempts import Outcome, Start, new_attempt
 from opd.shared.runtime.ending import board_of
 from opd.shared.spec.loader import load_spec
 from opd.shared.stored import Record
+from opd.shared.tasks.store import sources, splits_of
 from opd.tools.campaign import run_sets, sharing, starting, total_budget
 from opd.tools.campaign.forecast import Forecast
 from opd.tools.campaign.lineup import lineup_of
 from opd.tools.campaign.order import Order
 from opd.tools.campaign.sweeping import axes_of
+from support.prompt_files import sums, write_recipe
 
 slow = pytest.mark.slow
 
@@ -125,6 +127,20 @@ def test_a_benchmark_is_shared_unless_the_swept_key_bears_on_it(tmp_path, sweep,
 
 
 @slow
+@pytest.mark.parametrize(("other", "is_alike"), [(sums(40), True), (sums(41).replace("What", "How much"), False)])
+def test_a_swept_file_counts_by_what_it_holds(tmp_path, other, is_alike):
+    recipe = write_recipe(tmp_path, sums(40), verifier="exact")
+    (tmp_path / "other.csv").write_text(other)
+    order = Order("reference", "local", str(recipe), out=tmp_path / "set")
+    members = opened(lineup_of(order, [f"tasks.own.file={tmp_path}/prompts.csv,{tmp_path}/other.csv"], 1, None))
+    for spec, run in members:
+        (source,) = sources(spec.recipe)
+        run.data.write(source, splits_of(source))
+    (_, first), (spec, second) = members
+    assert [run_sets.is_alike(name, spec, second, first) for name in ("base", "teacher-own")] == [is_alike] * 2
+
+
+@slow
 def test_members_get_the_commit_that_the_first_fetched(tmp_path):
     (_, first), (spec, second) = opened(lineup(tmp_path / "set", "updates=1,2", layout="h100x3"))
     (tmp_path / "config.json").write_text("{}")
@@ -149,6 +165,21 @@ def test_each_member_may_spend_what_the_others_have_left(tmp_path):
     spend(run, 600)
     with pytest.raises(opd.RunFailed, match=r"\$197.12 of its --total-budget of \$200.00"):
         total_budget.to_start(spec, run)
+
+
+@slow
+def test_a_finished_member_whose_recipe_changes_gets_only_what_is_left(tmp_path):
+    members = opened(lineup(tmp_path, "optimizer.lr=1e-6,2e-6", layout="h100x3", total=200))
+    for _, run in members:
+        spend(run, 1800)
+        Record(trained=20, finished_after_changes=0).save(run.path)
+    spec, run = members[0]
+    longer = spec.model_copy(update={"recipe": spec.recipe.model_copy(update={"updates": 40})})
+    assert total_budget.to_start(longer, run).site.max_usd == pytest.approx(200 - 147.84 / 2)
+    spend(run, 1800)
+    assert total_budget.to_start(spec, run).recipe == spec.recipe  # its report costs nothing
+    with pytest.raises(opd.RunFailed, match="budget is used up"):
+        total_budget.to_start(longer, run)
 
 
 @slow

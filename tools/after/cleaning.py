@@ -20,6 +20,10 @@ from opd.shared.runtime.lock import locked
 from opd.shared.stored import Record
 from opd.shared.weights import tensors_in
 from opd.tools.after.listing import standing
+from opd.tools.analysis.case_study import analyse
+from opd.tools.analysis.entries import Member, entries_of
+from opd.tools.analysis.outcome import outcome_of
+from opd.tools.analysis.partial_reads import UNREADABLE
 from opd.tools.campaign import record, run_sets
 
 _TENSORS = re.compile(r".*\.(safetensors|pt|pth|bin|distcp|ckpt)")
@@ -38,6 +42,8 @@ class Cleaned:
     refused: str | None = None
     """Why a member of a set is left as it is. For a single run, that raises."""
     deleted: bool = False
+    better: Path | None = None
+    """Earlier weights that stay too, since the run's report says to take them."""
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -68,9 +74,20 @@ def _is_within(path: Path, run: RunFolder) -> bool:
     return Path(os.path.realpath(path)) == path and path.is_relative_to(run.path)
 
 
-def _unneeded(run: RunFolder, final: Path) -> list[Path]:
+def _better(run: RunFolder) -> Path | None:
+    """An earlier checkpoint that is clearly better than the last."""
+    last = run.read_spec().recipe.updates
+    if any(update < last for update in run.exported_updates()):
+        with contextlib.suppress(*UNREADABLE):
+            taken = outcome_of(entries_of([Member(run, analyse(run))])[0]).checkpoint
+            if taken and taken.path and taken.update < last:
+                return run.checkpoint(taken.update)
+    return None
+
+
+def _unneeded(run: RunFolder, kept: list[Path]) -> list[Path]:
     needed: set[Path] = set()
-    for path in (final, *(run.path / entry["path"] for entry in Models(run).entries().values())):
+    for path in (*kept, *(run.path / entry["path"] for entry in Models(run).entries().values())):
         _reached(path, needed)
     on_the_way = needed | {parent for path in needed for parent in path.parents}
     found = [file for store in _stores(run) if _is_within(store, run) for file in _files(store)]
@@ -83,13 +100,13 @@ def _leads_out(path: Path, run: RunFolder) -> bool:
     return os.path.exists(path) and not Path(os.path.realpath(path)).is_relative_to(run.path)  # noqa: PTH110
 
 
-def _frees(run: RunFolder, files: list[Path], final: Path) -> dict[str, int]:
+def _frees(run: RunFolder, files: list[Path], kept: list[Path]) -> dict[str, int]:
     """A file that has another name which stays frees nothing."""
     stats, sizes = {file: file.lstat() for file in files}, Counter[str]()
     names = Counter(each.st_ino for each in stats.values())
     for file, found in stats.items():
         inner = file.relative_to(run.path)
-        place = str(inner) if file.is_relative_to(final) else "/".join(inner.parts[:2])
+        place = str(inner) if any(map(file.is_relative_to, kept)) else "/".join(inner.parts[:2])
         place += " (tensors only)" if inner.parts[0] == "attempts" else ""
         sizes[place] += found.st_size if names.pop(found.st_ino, 0) == found.st_nlink else 0
     return dict(sizes)
@@ -114,21 +131,23 @@ def _require_no_work(run: RunFolder) -> None:
         )
 
 
-def _plan(run: RunFolder) -> tuple[Cleaned, list[Path]]:
+def _plan(run: RunFolder, better: Path | None) -> tuple[Cleaned, list[Path]]:
     final = run.checkpoint(run.read_spec().recipe.updates)
-    files = _unneeded(run, final)
+    kept = [final, better] if better else [final]
+    files = _unneeded(run, kept)
     if files and not tensors_in(final):
         raise BadInput(f"{final} holds no weights, so the other checkpoints are all that is left. Put it back first.")
     saved = (file for store in _stores(run) for file in (_files(store) if _is_within(store, run) else [store]))
     elsewhere = [str(file.relative_to(run.path)) for file in saved if _leads_out(file, run)]
-    return Cleaned(run.path, _frees(run, files, final), final if final.exists() else None, elsewhere), files
+    frees = _frees(run, files, kept)
+    return Cleaned(run.path, frees, final if final.exists() else None, elsewhere, better=better), files
 
 
-def _delete(run: RunFolder, agreed: list[Path]) -> None:
+def _delete(run: RunFolder, agreed: list[Path], better: Path | None) -> None:
     """The record comes first, so that a clean-up that is cut short leaves the run finished."""
     with locked(run.path, wait_s=0):
         _require_no_work(run)
-        files = sorted(set(_plan(run)[1]) & set(agreed))
+        files = sorted(set(_plan(run, better)[1]) & set(agreed))
         record.keep(run)
         if any(not file.is_relative_to(run.path / "attempts") for file in files):
             Record.of(run.path).model_copy(update={"cleaned_at": time.time()}).save(run.path)
@@ -142,10 +161,10 @@ def _delete(run: RunFolder, agreed: list[Path]) -> None:
 
 def _clean(run: RunFolder, yes: bool) -> Cleaned:
     _require_finished(run)
-    planned, files = _plan(run)
+    planned, files = _plan(run, _better(run))
     if not (yes and files):
         return planned
-    _delete(run, files)
+    _delete(run, files, planned.better)
     return replace(planned, deleted=True)
 
 

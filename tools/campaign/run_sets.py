@@ -49,8 +49,9 @@ def siblings(run: RunFolder) -> list[RunFolder]:
     return found if run in found else []
 
 
-def _bearing_on(name: str, spec: Spec) -> list[object]:
-    recipe = spec.recipe
+def _bearing_on(name: str, spec: Spec, run: RunFolder) -> list[object]:
+    """A recipe does not say what a user's files hold. The run's frozen copy does."""
+    recipe, frozen = spec.recipe, run.data.manifest() if spec.recipe.own_tasks else {}
     task = name.removeprefix("teacher-")
     is_own_make = recipe.is_miniature or (spec.layout.hosted and name != "base")  # each seed trains its own
     tasks = [task] if name != "base" and not recipe.is_miniature else list(recipe.tasks)
@@ -61,14 +62,15 @@ def _bearing_on(name: str, spec: Spec) -> list[object]:
         recipe.sampling,
         recipe.data,
         {each: Source.of(recipe, each).as_json() for each in tasks if each in recipe.tasks},
+        {each: frozen[each]["splits"] for each in tasks if each in recipe.own_tasks and each in frozen},
         (spec.framework, recipe.student, recipe.hosted.models) if spec.layout.hosted else None,
         (recipe.hosted.teacher(task), hosted_lora(recipe)) if spec.layout.hosted and name != "base" else None,
     ]
 
 
-def is_alike(name: str, spec: Spec, other: Spec) -> bool:
+def is_alike(name: str, spec: Spec, run: RunFolder, other: RunFolder) -> bool:
     """Whether `base` or `teacher-<task>` is the same model in both, and is asked the same things."""
-    return _bearing_on(name, spec) == _bearing_on(name, other)
+    return _bearing_on(name, spec, run) == _bearing_on(name, other.read_spec(), other)
 
 
 def borrow_benchmarks(run: RunFolder, spec: Spec) -> None:
@@ -76,7 +78,7 @@ def borrow_benchmarks(run: RunFolder, spec: Spec) -> None:
     for other in siblings(run):
         for name in ("base", *(f"teacher-{task}" for task in spec.recipe.teachers)):
             is_wanted = (other.benchmarks / name / "summary.json").exists() and not (run.benchmarks / name).exists()
-            if is_wanted and is_alike(name, spec, other.read_spec()):
+            if is_wanted and is_alike(name, spec, run, other):
                 with new_folder(run.benchmarks / name) as folder:
                     shutil.copytree(other.benchmarks / name, folder, dirs_exist_ok=True)
 

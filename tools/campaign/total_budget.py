@@ -12,6 +12,7 @@ from opd.shared.run_folder import RunFolder
 from opd.shared.sets import RunSet
 from opd.shared.spec.spec import Spec
 from opd.tools.campaign import record, run_sets
+from opd.tools.campaign.stored_spec import is_done_as
 
 _MOST_USD = 10**8
 _NOTHING_USD = 1e-9  # a site's budget must be above zero
@@ -74,12 +75,15 @@ def standing(run: RunFolder) -> str:
 
 
 def to_start(spec: Spec, run: RunFolder) -> Spec:
-    """Where no queue stands between the stages, a member is not begun on what would buy no update."""
+    """Where no queue stands between the stages, a member is not begun on what would buy no update.
+
+    A finished member is capped too: under a changed recipe it has work again.
+    """
     total = RunSet.of(run.path.parent).total_budget_usd
-    if total is None or record.needs_only_report(run):
+    if total is None:
         return spec
     is_trained = run.spec_path.exists() and record.is_trained(spec, run)
     least = 0.0 if is_trained else cost_usd(_LEAST_TRAINING_S, spec.usd_per_hour) or 0.0
-    if total - spent_in(run.path.parent) <= least:
+    if total - spent_in(run.path.parent) <= least and not is_done_as(spec, run):
         raise RunFailed(f"The budget is used up. {standing(run)} Raise that to go on.")
     return _with_budget(spec, total - spent_in(run.path.parent, but=run))

@@ -144,6 +144,8 @@ def _show_plan(run: "Cleaned") -> None:
         _say(f"To delete in {run.path}:")
         _say("\n".join(f"  {size_text(size):>10}  {place}" for place, size in run.frees.items()))
         _say(f"The final weights stay: {run.kept}\nAfterwards, this run cannot be trained further.")
+    if run.better:
+        _say(f"{run.better} stays too: it is clearly better than the last, and the report says to take it.")
     if run.elsewhere:
         _say(f"These lead out of the run, and are left alone: {', '.join(run.elsewhere)}.")
 

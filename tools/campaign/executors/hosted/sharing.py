@@ -12,9 +12,8 @@ from opd.tools.campaign import run_sets
 def borrow_teachers(run: RunFolder, spec: Spec) -> None:
     own = Checkpoints(run.path)
     for other in run_sets.siblings(run):
-        theirs = other.read_spec()
         for teacher in (Teacher(spec, run, task) for task in spec.recipe.teachers):
-            if own.of(teacher.name) or not run_sets.is_alike(teacher.name, spec, theirs):
+            if own.of(teacher.name) or not run_sets.is_alike(teacher.name, spec, run, other):
                 continue
             saved = Checkpoints(other.path).latest(teacher.name, teacher.made_by)
             if saved and saved.for_sampling and (saved.expires_at is None or saved.expires_at > time.time()):
