@@ -120,6 +120,18 @@ def test_which_of_two_to_use(tmp_path, a, b, outcome, use, words):
     assert answer_for(*reversed(runs)).headline == answer.headline
 
 
+def test_runs_that_undercut_one_another_are_level(tmp_path):
+    """The first is cheaper for as good as the finals, and the second for what it had at its peak."""
+    a, b = made(tmp_path / "a", 0.7, 0.7, step_s=70), made(tmp_path / "b", 0.7, 0.8)
+    answer = answer_for(a, b)
+    assert (answer.outcome, sorted(answer.use)) == ("either", ["A", "B"])
+
+
+def test_a_lead_under_other_sampling_is_not_put_down_to_the_training(tmp_path):
+    folder = sweep(tmp_path, {"0.6": 0.8, "1.0": 0.6}, key="sampling.temperature", seeds=[0])
+    assert "benchmarked with its own sampling.temperature" in " ".join(opd.compare([folder]).report.answer.reasons)
+
+
 def test_a_reported_score_does_not_hide_what_our_runs_show(tmp_path, call):
     (tmp_path / "t.csv").write_text("update,window_s\n" + "".join(f"{n},1\n" for n in range(1, 21)))
     scores = [f"--score={task}=0.99" for task in TASKS]

@@ -113,7 +113,10 @@ class _Contest:
         is_priced = all(each.final.spent("cost_usd") for each in self.level)
         self.column = "cost_usd" if is_priced else "window_s"
         self.enough = {each: found for each in self.level if (found := self._first_good_enough(each))}
-        self.left = [each for each in self.level if not self._is_undercut(each)]
+        undercut = [each for each in self.level if self._is_undercut(each)]
+        if all(each in undercut for each in self.enough):  # they undercut one another, so none of them is cheapest
+            undercut = [each for each in undercut if each not in self.enough]
+        self.left = [each for each in self.level if each not in undercut]
 
     def _first_good_enough(self, rival: _Rival) -> Student | None:
         finals = [each.final for each in self.level]
@@ -312,6 +315,13 @@ def _other_training(rivals: Sequence[_Rival], scales: Sequence[Scale]) -> Iterat
             yield f"{listed(without)} did not train on {task}, which counts here."
 
 
+def _other_sampling(rivals: Sequence[_Rival]) -> Iterator[str]:
+    """A swept key is no breach of parity, but one of these changes the benchmark as well as the training."""
+    own = [each.entry.about.recipe["sampling"] for each in rivals]
+    if keys := [f"sampling.{key}" for key in own[0] if any(each.get(key) != own[0][key] for each in own)]:
+        yield f"Each was benchmarked with its own {listed(keys)}, so a lead need not come from the training."
+
+
 def _apart_from_imports(rivals: list[_Rival]) -> list[_Rival]:
     """A score that cannot be tested would hide what the others do show."""
     ours = [each for each in rivals if not each.entry.about.imported]
@@ -328,7 +338,8 @@ def decide(entries: Sequence[Entry], targets: dict[str, Race]) -> Answer:
     else:
         contest = _Contest(_apart_from_imports(rivals), scales)
         answer = _decided(contest, targets)
-        reasons = [*answer.reasons, *_other_training(rivals, scales), *_left_out(entries, rivals)]
+        reasons = [*answer.reasons, *_other_sampling(contest.rivals), *_other_training(rivals, scales)]
+        reasons += _left_out(entries, rivals)
         if reported := [each.entry.name for each in rivals if each not in contest.rivals]:
             reasons.append(f"Not judged, since a reported score has no interval: {listed(reported)}.")
         answer = replace(answer, reasons=reasons)
