@@ -196,5 +196,6 @@ def test_a_file_that_is_no_whole_archive_is_named(released, tmp_path, call, monk
         other.writestr("a.txt", "a")
     call("case-study", "other.zip").refused("does not hold one run")
     call("pack", released.path, "--out=notes.txt").refused(".tar.gz")
+    call("pack", released.path, "--out=notes.txt/a.zip").refused("Cannot write to", "notes.txt")
     monkeypatch.setattr(archives, "MOST_BYTES", 1000)
     call("case-study", "released.tar.gz").refused("unpacks to over")

@@ -187,6 +187,12 @@ def test_a_sweep_names_its_rates_and_is_controlled(tmp_path, call):
     assert all(f"Chart: {title}" in page for title in ("Final mean score", "Training cost"))
 
 
+def test_a_set_is_compared_without_a_folder_for_the_report(tmp_path, call):
+    folder = sweep(tmp_path / "set", {"1e-6": 0.55, "1e-5": 0.8}, seeds=[0])
+    assert call("compare", folder).succeeded().out.startswith("Use lr=1e-5")
+    assert not list(tmp_path.rglob("report.*"))
+
+
 def test_a_rate_wins_nothing_because_the_machine_was_quicker(tmp_path):
     folder = sweep(tmp_path, {"1e-6": 0.7, "1e-5": 0.7}, seeds=[0], step_s={"1e-5": 50})
     assert opd.compare([folder]).report.answer.outcome == "either"

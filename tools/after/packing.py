@@ -170,8 +170,12 @@ def pack(run: str | Path, *, out: str | Path | None = None) -> Packed:
     runs, (path, kind) = run_sets.runs_in(folder), _file_for(folder, out)
     if not runs:
         raise BadInput(f"No run of the set {folder} has begun, so there is nothing to pack.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".opd-pack-", dir=path.parent) as scratch:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        beside = tempfile.TemporaryDirectory(prefix=".opd-pack-", dir=path.parent)
+    except OSError as error:
+        raise BadInput(f"Cannot write to {path.parent}: {error.strerror}. Choose another --out.") from None
+    with beside as scratch:
         content = Path(scratch) / "content"
         packer = _Packer(folder, content / folder.name)
         if run_sets.is_set(folder):

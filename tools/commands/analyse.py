@@ -85,7 +85,9 @@ def plot(run: options.Run, price: Prices = None, out: Out = None) -> None:
 
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, sets of runs or archives.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where report.html, .md and .json go.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where report.html, .md and .json go. Without it, none is made.")
+    ] = None,
     price: Prices = None,
     target: Targets = None,
     as_json: AsJson = False,
@@ -98,7 +100,7 @@ def compare(
     if as_json:
         print(compared.report.model_dump_json(indent=1))
     else:
-        print_verdict(compared.report, user_path(out))
+        print_verdict(compared.report, out and user_path(out))
 
 
 def _import_published(out: Path, as_json: bool) -> None:

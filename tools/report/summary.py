@@ -75,7 +75,7 @@ def print_summary(
 
 
 @also_as_dicts
-def print_verdict(report: Report, out: Path) -> None:
+def print_verdict(report: Report, out: Path | None) -> None:
     verdict = report.verdict
     if report.answer:
         say(_told(report.answer))
@@ -86,4 +86,5 @@ def print_verdict(report: Report, out: Path) -> None:
             say(formatting.UNCONTROLLED)
     say(f"Measure by measure. {verdict.headline}" if len(report.entries) > 1 else verdict.headline)
     warnings = (f"Warning: {each.text}" for each in report.warnings)
-    say("\n".join([*(each.text for each in verdict.findings), *warnings, f"Report: {out / 'report.html'}"]))
+    written = f"Report: {out / 'report.html'}" if out else "--out DIR writes the whole report."
+    say("\n".join([*(each.text for each in verdict.findings), *warnings, written]))
