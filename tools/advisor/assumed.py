@@ -18,6 +18,7 @@ VISIBLE_GIB_PER_GB = 0.995  # the driver shows 79.6 GiB of 80 GB, and 179.1 of 1
 CPU_FLOPS, CPU_BANDWIDTH = 1e11, 1e10  # only their ratio counts: a fit on the machine sets the scale
 
 LAYER_S = 3e-3 / 40  # a decoding step's floor, from a lone request's published speed on 40 layers
+CPU_LAYER_S = 0.55e-3  # the same in transformers: one token through 8 tiny layers against 2, on an AMD EPYC
 SCORING_S = 22e-6  # for a token, beyond its FLOPs: together they give the published teachers' latency
 FORWARD_MFU, TRAINING_MFU = 0.5, 0.4  # of large matrix products, for prefill and to carry a fit to another model
 LOGPROB_PASS = 0.37  # of `train_s`, from a small model's log

@@ -38,7 +38,7 @@ class Decoder:
         size = 4 if device.is_cpu else model.weight_bytes or 2
         moved = size * (model.read_always + experts) + 2 * each * 4 * model.state_values  # the state is written too
         seconds = moved / device.bandwidth + 2 * each * model.active_parameters / device.flops
-        floor = 0 if device.is_cpu else assumed.LAYER_S * model.layers
+        floor = (assumed.CPU_LAYER_S if device.is_cpu else assumed.LAYER_S) * model.layers
         readers = engines * min(split, model.key_value_heads)  # further GPUs each read a copy of a head's cache
         return floor + seconds / (split * self.scale), 2 * model.cache_values / (
             readers * device.bandwidth * self.scale
