@@ -141,9 +141,13 @@ def _decode_scale(run: Measured, model: Footprint, fit: Fit) -> float:
 
     def excess(scale: float) -> float:
         timeline = _played(run, model, fit.model_copy(update={"decode_scale": scale}))
-        if first_wait:
-            return math.log(fmean(world.played[0].seconds["wait"] for world in timeline.worlds) / first_wait)
-        return math.log(fmean(each.step_s for each in _steady(run, timeline)) / (step_s - late_s))
+        steady = _steady(run, timeline)
+        if not first_wait:
+            return math.log(fmean(each.step_s for each in steady) / (step_s - late_s))
+        first = math.log(fmean(world.played[0].seconds["wait"] for world in timeline.worlds) / first_wait)
+        # The first update is cold. The engines are at least so fast that later ones wait as little as they did.
+        waited = fmean(each.seconds.get("wait", 0) for each in steady)
+        return max(first, math.log((step_s + waited) / (step_s * (1 + _TRAINER_BOUND))))
 
     return _solve(excess, fit.decode_scale)
 
