@@ -125,6 +125,16 @@ def test_like_an_import_gives_a_framework_its_basis(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_cold_first_wait_does_not_slow_a_run_whose_trainer_never_waited(tmp_path):
+    of = spec("verl", "h100x3", "updates=8")
+    timers = {"train_s": 300.0, "sync_s": 10.0, "train_tokens": 128 * 8000}
+    updates = [Update(1, step_s=2310.0, wait_s=2000.0, **timers)]
+    updates += [Update(number, step_s=310.0, wait_s=0.0, **timers) for number in range(2, 9)]
+    found = quick(of, calibration_like(stored(tmp_path / "mine", of, updates)))
+    assert found.median_update_s == pytest.approx(310, rel=0.2)
+
+
 def test_a_smoke_run_gives_its_start_up_but_neither_its_cut_lengths_nor_its_cold_speeds(tmp_path):
     timers = {"step_s": 90.0, "train_s": 70.0, "wait_s": 10.0, "sync_s": 10.0, "train_tokens": 128 * 670}
     run = stored(tmp_path / "smoke", as_smoke(spec()), [Update(1, window_s=390.0, **timers), Update(2, **timers)])

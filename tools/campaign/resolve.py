@@ -111,7 +111,8 @@ def resolve(
         raise BadInput(
             f"{recipe or spec.recipe.name}: hosted.lora_rank: this recipe trains a LoRA, but {spec.framework} would "
             f"train all the weights, at the LoRA's rate of {spec.recipe.optimizer.lr:g}.\n"
-            "Use tinker or fireworks, or a recipe such as mopd. If you mean that, add --set hosted=null."
+            "Use tinker or fireworks, or a recipe such as mopd. If you mean that, add --set hosted=null.\n"
+            "For a LoRA on a framework that trains one, give `lora: {rank: N}` in its place."
         )
     with_options(spec, adapter)  # its refusals come first
     spec = _placed(spec, given_layout_keys(layout, settings, spec.framework), begun(spec), tell)

@@ -63,7 +63,8 @@ class TrainingWatch:
                 read()
             except Exception:  # noqa: BLE001 (a fault in one reader must cost neither the others nor the run)
                 traceback.print_exc()
-        self.next_read = began + max(1.0, 30 * (time.monotonic() - began))
+        # A small model leaves a smoke run only seconds between its two saves, in which it must be stopped.
+        self.next_read = began + (0.2 if self.pauses else max(1.0, 30 * (time.monotonic() - began)))
         if not is_lead:
             return None
         lost = self.watchdog.check(time.time(), self.updates, self.supervisor.all_started)
