@@ -127,11 +127,11 @@ def test_like_an_import_gives_a_framework_its_basis(tmp_path):
 @pytest.mark.slow
 @pytest.mark.slow
 def test_a_cold_first_wait_does_not_slow_a_run_whose_trainer_never_waited(tmp_path):
-    of = spec("verl", "h100x3", "updates=8")
+    of = spec("verl", "b200x2", "updates=8")
     timers = {"train_s": 300.0, "sync_s": 10.0, "train_tokens": 128 * 8000}
     updates = [Update(1, step_s=2310.0, wait_s=2000.0, **timers)]
     updates += [Update(number, step_s=310.0, wait_s=0.0, **timers) for number in range(2, 9)]
-    found = quick(of, calibration_like(stored(tmp_path / "mine", of, updates)))
+    found = estimating.estimate(of, calibration_like(stored(tmp_path / "mine", of, updates)))
     assert found.median_update_s == pytest.approx(310, rel=0.2)
 
 
