@@ -298,13 +298,13 @@ def test_benchmarks_take_the_runs_gpus_and_a_teacher_keeps_its_width(toy, tmp_pa
     served = defaultdict(set)
     for name, width, gpus in re.findall(r"Serving (\S+) at TP(\d) on (\S+)", logs):
         served[name].add((int(width), gpus))
-    # A model gets the engines that drain, and one whose work is done is ended before it says anything.
+    # Models run side by side, and each gets the engines that drain.
     assert served.pop("teacher-simple_geometry") <= {(2, "5,4"), (2, "2,3")}
     assert served.keys() == {"base", "update-4"}
     assert served["base"] | served["update-4"] <= {(1, gpu) for gpu in "5423"}
     for attempt in RunFolder(tmp_path / "run").attempts("benchmark"):
         scripts = "".join(path.read_text() for path in attempt.path.glob("scripts/engine-*.sh"))
-        assert set(re.findall(r"CUDA_VISIBLE_DEVICES=(\d)\n", scripts)) == set("5423")
+        assert set(",".join(re.findall(r"CUDA_VISIBLE_DEVICES=(\S+)", scripts)).split(",")) == set("5423")
     assert "avg@8" in case_study(tmp_path / "run")["summary"]["benchmarks"]["final"]["simple_geometry"]
     assert not left_behind(tmp_path)
 

@@ -16,6 +16,8 @@ def _write_recipe(folder, model):
     for shift, name in enumerate(("student", *TASKS)):
         weights = shutil.copytree(model, folder / name) / "model.safetensors"
         save_file({key: value + shift for key, value in load_file(weights).items()}, weights, {"format": "pt"})
+        config = folder / name / "config.json"  # an engine refuses a context beyond the model's
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 40_960}))
     recipe = {
         "student": {"model": "./student"},
         "tasks": {task: {"teacher": f"./{task}"} for task in TASKS},

@@ -75,7 +75,8 @@ class Fitting:
     def to_models(self, recipe: Recipe, folders: Mapping[str, str]) -> None:
         configs = {name: model_config(*model, folders.get(name)) for name, model in recipe.models.items()}
         student, name, trainer = configs.pop("base"), recipe.student.model, self.layout.trainer
-        if experts_in(student) == 0:
+        is_uneven = self.layout.trainer_gpus % trainer.expert_parallel  # the checks name that with their other findings
+        if experts_in(student) == 0 and not (is_uneven and "trainer.expert_parallel" in self.given):
             self.change(f"{name} has no experts", {"trainer.expert_parallel": 1})
         if (size := _largest_split([student], trainer.tensor_parallel)) != trainer.tensor_parallel:
             values = {

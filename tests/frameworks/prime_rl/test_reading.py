@@ -83,5 +83,7 @@ def test_a_resumed_attempt_goes_on_in_the_shared_order(tmp_path):
     prompts.write_prompts(run, tmp_path, finished=10)
     rows = list(read_log(tmp_path / "caesar_cipher.jsonl"))
     batch = Batches({"caesar_cipher": run.data.read("caesar_cipher", "train")}, 64, 0).for_update(11)
-    assert [(row["problem_id"], row["prompt"]) for row in rows[:64]] == [(p.problem_id, p.question) for p in batch]
-    assert "<answer>" in rows[0]["system_prompt"]
+    asked = [(row["problem_id"], row["prompt"][-1]["content"]) for row in rows[:64]]
+    assert asked == [(p.problem_id, p.question) for p in batch]
+    assert [message["role"] for message in rows[0]["prompt"]] == ["system", "user"]
+    assert "<answer>" in rows[0]["prompt"][0]["content"]
