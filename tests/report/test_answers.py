@@ -58,6 +58,8 @@ def answer_for(*runs):
 def test_one_run_opens_with_the_gap_that_it_closed_and_all_three_say_the_same(tmp_path, call):
     run = cluster_run(tmp_path / "run")
     run.checkpoint(20).mkdir(parents=True)
+    assert "its weights are not in this folder" in opd.compare([run.path]).report.answer.reasons[-1]  # as in an archive
+    (run.checkpoint(20) / "model.safetensors").touch()
     for model, score in {"base": 0.15, "update-20": 0.74, **{f"teacher-{task}": 0.97 for task in TASKS}}.items():
         path = run.benchmarks / model / "summary.json"
         path.write_text(re.sub(r'("avg@8": ?)[\d.]+', rf"\g<1>{score}", path.read_text()))

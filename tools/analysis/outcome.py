@@ -58,7 +58,8 @@ def checkpoint_of(student: Student, scales: Sequence[Scale]) -> Checkpoint:
 
     best = max(student.entry.members, key=quality)
     folder = best.run.checkpoint(student.update)
-    path = folder.relative_to(best.run.path).as_posix() if folder.is_dir() else None
+    has_weights = any(folder.glob("*.safetensors"))  # an archive keeps only the config
+    path = folder.relative_to(best.run.path).as_posix() if has_weights else None
     return Checkpoint(best.typed.meta.name, student.update, path)
 
 
