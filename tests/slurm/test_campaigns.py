@@ -86,6 +86,7 @@ def test_every_finding_is_reported_at_once_and_nothing_is_queued(toy):
         site__runtimes__toy__image="/no/such.sqsh",
         layout__trainer__expert_parallel=3,
         layout__trainer__context_parallel=1,
+        layout__trainer__tokens_per_gpu=16384,  # one that the user has not set is fitted to the context
         tasks__simple_geometry__teacher=toy.folder / "student",
     )
     toy.start(*wrong).refused("nvalid partition", "/no/such.sqsh", "expert_parallel", "would not fit", "is the student")
