@@ -10,9 +10,7 @@ import sys
 from collections import defaultdict
 from unittest import mock
 
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 from opd.frameworks.registry import adapter_for
 from opd.shared.errors import BadInput
@@ -30,6 +28,7 @@ from opd.tools.campaign.supervising import TrainingWatch
 from support.commands import OPD, ROOT, TAG, assert_whole, background, case_study, opd, sets, tagged, wait_for
 from support.gpus import H100, pretend_gpus
 from support.image import built_image
+from support.toy_inputs import write_models_and_recipe
 
 TURNS = frozenset({"layout.colocate", "layout.colocate_teachers"})
 ONE_TEACHER, TWO_TEACHERS = "qwen3-8b", "mini-short"
@@ -216,14 +215,7 @@ def test_the_executor_is_an_option_of_plan(machine, call, tmp_path):
 def toy(machine, monkeypatch, tmp_path):
     """The command that runs the toy framework on four of six GPUs."""
     machine(6)
-    for seed, name in enumerate(("student", "teacher")):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "config.json").write_text("{}")
-        save_file({"weight": np.full(4, seed, np.float32)}, tmp_path / name / "model.safetensors")
-    (tmp_path / "recipe.yaml").write_text(
-        "student: {model: ./student}\ntasks: {simple_geometry: {teacher: ./teacher}}\nupdates: 4\n"
-        "data: {train_size: 8, dev_size: 2, heldout_size: 2}\nbenchmark: {enabled: false}\n"
-    )
+    write_models_and_recipe(tmp_path, updates=4)
     (tmp_path / "desk.yaml").write_text("gpu: H100\nnodes: [{trainer_gpus: 2, teachers: 1, policy_engines: 1}]\n")
     site = {"scratch_dir": "scratch", "cache_dir": "cache", "runtimes": {"toy": {"settings": {"convert": True}}}}
     (tmp_path / "site.yaml").write_text(json.dumps(site))

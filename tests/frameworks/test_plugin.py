@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 from opd.frameworks.common.staging import hook_files
 from opd.shared.errors import BadInput
 from opd.shared.run_folder import RunFolder
 from support.commands import ROOT, TAG, case_study, tagged, wait_for
+from support.toy_inputs import write_models_and_recipe
 
 
 @pytest.fixture(scope="module")
@@ -44,14 +43,7 @@ def test_a_package_that_was_built_without_its_hooks_is_named():
 
 @pytest.mark.slow
 def test_its_hooks_are_checked_on_a_cpu_and_then_train_on_the_cluster(installed, cluster, tmp_path):
-    for seed, name in enumerate(("student", "teacher")):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "config.json").write_text("{}")
-        save_file({"weight": np.full(4, seed, np.float32)}, tmp_path / name / "model.safetensors")
-    (tmp_path / "recipe.yaml").write_text(
-        "student: {model: ./student}\ntasks: {simple_geometry: {teacher: ./teacher}}\nupdates: 2\n"
-        "data: {train_size: 8, dev_size: 2, heldout_size: 2}\nbenchmark: {enabled: false}\n"
-    )
+    write_models_and_recipe(tmp_path, updates=2)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     site = {"time_limit": "10m", "scratch_dir": str(tmp_path), "runtimes": {"pebble": {"environment": "./bare"}}}
     (tmp_path / "site.yaml").write_text(json.dumps(site))

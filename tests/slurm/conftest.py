@@ -1,13 +1,12 @@
 import json
 import os
 
-import numpy as np
 import psutil
 import pytest
-from safetensors.numpy import save_file
 
 from opd.shared.run_folder import RunFolder
 from support.commands import ROOT, TAG, assert_whole, tagged, wait_for
+from support.toy_inputs import write_models_and_recipe
 
 
 class ToyCampaign:
@@ -15,14 +14,7 @@ class ToyCampaign:
 
     def __init__(self, cluster, folder):
         self.cluster, self.folder, self.run = cluster, folder, RunFolder(folder / "my run é")
-        for seed, name in enumerate(("student", "teacher")):
-            (folder / name).mkdir()
-            (folder / name / "config.json").write_text("{}")
-            save_file({"weight": np.full(4, seed, np.float32)}, folder / name / "model.safetensors")
-        (folder / "recipe.yaml").write_text(
-            "student: {model: ./student}\ntasks: {simple_geometry: {teacher: ./teacher}}\nupdates: 4\n"
-            "data: {train_size: 8, dev_size: 2, heldout_size: 2}\nbenchmark: {enabled: false}\n"
-        )
+        write_models_and_recipe(folder, updates=4)
         (folder / "site.yaml").write_text(
             f"time_limit: 10m\nscratch_dir: {json.dumps(str(folder))}\n"
             "slurm: {partition: gpu, options: {exclude: n4}}\nruntimes: {toy: {}}\n"
