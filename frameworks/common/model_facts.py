@@ -5,12 +5,18 @@ from opd.shared.model_configs import SHIPPED, model_config
 from opd.shared.models.shape import Config, language_model
 from opd.shared.parity import FRAMEWORK, Ledger
 from opd.shared.spec.recipe import MINIATURE
+from opd.shared.spec.spec import Spec
 
 KNOWN = {name: {**language_model(whole), "model_type": whole["model_type"]} for name, whole in SHIPPED.items()}
 """For a plan that is made before the model is downloaded."""
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _PROVEN_FRACTION = 0.8  # a published teacher ran out of memory at 0.9
 _BYTES_A_LOGIT = 6  # in bf16, and its log-probability in fp32
+
+
+def text_config(spec: Spec, launch: Launch, name: str = "base") -> Config:
+    """Of `base` or a teacher. Empty while it is unknown: the plan is made again at the launch, when it is there."""
+    return language_model(model_config(*spec.recipe.models[name], launch.models[name]) or {})
 
 
 def _config(ledger: Ledger, launch: Launch, name: str) -> Config | None:

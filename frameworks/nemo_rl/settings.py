@@ -12,6 +12,7 @@ from opd.frameworks.common.model_facts import (
     expert_parallel,
     experts_of,
     pin_moe_backend,
+    text_config,
     warn_of_padding_that_teachers_lack,
 )
 from opd.frameworks.common.sections import add_site_sections
@@ -19,8 +20,7 @@ from opd.frameworks.nemo_rl import cluster
 from opd.frameworks.nemo_rl.places import OUTPUT, PROMPTS, checkpoints
 from opd.frameworks.nemo_rl.prompts import agent
 from opd.shared.adapter import Launch
-from opd.shared.model_configs import model_config
-from opd.shared.models.shape import Config, language_model
+from opd.shared.models.shape import Config
 from opd.shared.parity import FRAMEWORK, MEASURED, Ledger
 from opd.shared.spec.spec import Spec
 
@@ -33,11 +33,6 @@ GRADIENT_ERROR = 4e-7
 _TAKE_LORA = ("llama", "qwen2", "qwen3")
 _SCORES_NOTHING = "example_single_tool_call"
 """A server of Gym's that reads nothing of a row and gives any response 1. No reward reaches the loss."""
-
-
-def _text_config(ledger: Ledger, launch: Launch, name: str = "base") -> Config:
-    """Empty while it is unknown. The plan is made again at the launch, when the model's folder is there."""
-    return language_model(model_config(*ledger.spec.recipe.models[name], launch.models[name]) or {})
 
 
 def _batch(ledger: Ledger, launch: Launch) -> None:
@@ -215,7 +210,7 @@ def _teacher(ledger: Ledger, launch: Launch, task: str) -> list[tuple[str, str, 
     layout, name = ledger.spec.layout, f"teacher-{task}"
     gpus, split = cluster.teacher_gpus(layout, ledger.spec.recipe, task), layout.teacher_engine(task).tensor_parallel
     field = "layout.teachers" if task in layout.teachers else "layout.teacher.tensor_parallel"
-    _require_heads(ledger, field, _text_config(ledger, launch, name), split)
+    _require_heads(ledger, field, text_config(ledger.spec, launch, name), split)
     # Tensor parallelism leaves the experts whole, and at the default of 1 every GPU would hold them all.
     experts = experts_of(ledger, launch, name)
     shards = math.gcd(gpus[0], layout.trainer.expert_parallel if experts is None else experts or 1)
@@ -324,7 +319,7 @@ def _rules(ledger: Ledger) -> list[raw.Rule]:
 
 def account(spec: Spec, launch: Launch) -> Ledger:
     ledger = Ledger(spec)
-    config = _text_config(ledger, launch)
+    config = text_config(ledger.spec, launch)
     _batch(ledger, launch)
     _loss(ledger)
     _optimizer(ledger)

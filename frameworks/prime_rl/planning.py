@@ -6,11 +6,11 @@ from typing import Any
 
 from opd.frameworks.common import staging
 from opd.frameworks.common.layouts import require_layout
+from opd.frameworks.common.model_facts import text_config
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.staging import hook_env, in_runtime
 from opd.frameworks.prime_rl.places import ORCHESTRATOR_OUTPUT, PROMPTS, Network
 from opd.frameworks.prime_rl.settings import PROGRAMS, TASK_PACKAGE, account, own_sections
-from opd.frameworks.prime_rl.student import text_config
 from opd.shared.adapter import Launch
 from opd.shared.errors import BadInput, nearest
 from opd.shared.files import PACKAGE

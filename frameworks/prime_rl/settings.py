@@ -7,6 +7,7 @@ from opd.frameworks.common.model_facts import (
     check_headroom,
     expert_parallel,
     pin_moe_backend,
+    text_config,
     warn_of_padding_that_teachers_lack,
 )
 from opd.frameworks.common.sections import add_site_sections
@@ -263,7 +264,7 @@ def _rules(ledger: Ledger) -> list[raw.Rule]:
 
 
 def account(spec: Spec, launch: Launch, network: Network) -> Ledger:
-    ledger, config = Ledger(spec), student.text_config(spec, launch)
+    ledger, config = Ledger(spec), text_config(spec, launch)
     _batch(ledger, launch)
     _tasks(ledger, launch, network)
     warn_of_padding_that_teachers_lack(ledger, launch)

@@ -1,10 +1,7 @@
 """The settings that depend on the student's architecture: its attention, a LoRA, and drafting by its MTP head."""
 
-from opd.shared.adapter import Launch
-from opd.shared.model_configs import model_config
-from opd.shared.models.shape import Config, language_model
+from opd.shared.models.shape import Config
 from opd.shared.parity import FRAMEWORK, Ledger
-from opd.shared.spec.spec import Spec
 
 _OWN_CODE = (
     *("llama", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"),
@@ -15,11 +12,6 @@ _TAKE_LORA = ("llama", "qwen2", "qwen3")
 _LINEAR_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _HIGHEST_RANK = 512  # vLLM's
 _MTP_LAYERS = ("mtp_num_hidden_layers", "num_nextn_predict_layers")
-
-
-def text_config(spec: Spec, launch: Launch, name: str = "base") -> Config:
-    """Empty while it is unknown. The plan is made again at the launch, when the model's folder is there."""
-    return language_model(model_config(*spec.recipe.models[name], launch.models[name]) or {})
 
 
 def attention(ledger: Ledger, config: Config, shards: int) -> None:

@@ -10,6 +10,7 @@ import yaml
 
 from opd.frameworks.common import staging
 from opd.frameworks.common.layouts import gpus_by_node, require_layout
+from opd.frameworks.common.model_facts import text_config
 from opd.frameworks.common.prompts import data_process
 from opd.frameworks.common.ray import FREE_PORTS, ray_cluster
 from opd.frameworks.common.samples import recorded_samples
@@ -25,7 +26,6 @@ from opd.frameworks.slime_family.model import (
     has_draft_head,
     model_flags,
     rope_scaling,
-    text_config,
 )
 from opd.frameworks.slime_family.teachers import teacher_servers
 from opd.shared.adapter import Adapter, Launch
@@ -116,7 +116,7 @@ class SlimeFamily(Adapter):
         layout_flags.map_trainer(ledger, model)
         layout_flags.map_policy(ledger, model)
         layout_flags.map_drafts(ledger, has_draft_head(ledger, launch.models["base"]))
-        config = text_config(ledger, launch, "base")
+        config = text_config(ledger.spec, launch, "base")
         if config.get("dtype", config.get("torch_dtype")) in ("float32", "float16"):
             ledger.set(FRAMEWORK, "--sglang-dtype", "bfloat16")  # the trainer's; SGLang would take fp16
         ledger.set("data", "--prompt-data", str(launch.folder / _PROMPTS))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from opd.frameworks.common.model_facts import text_config
 from opd.shared.adapter import Launch
 from opd.shared.files import read_json, read_text
 from opd.shared.model_configs import model_config
@@ -170,14 +171,9 @@ def require_whole_heads(ledger: Ledger, field: str, split: int, heads: object, g
         ledger.refuse(field, f"{cause} Use {max(sizes, default=1)}.")
 
 
-def text_config(ledger: Ledger, launch: Launch, name: str) -> Config:
-    """Of `base` or a teacher. Empty when it is not at hand."""
-    return language_model(model_config(*ledger.spec.recipe.models[name], launch.models[name]) or {})
-
-
 def context_env(ledger: Ledger, launch: Launch, name: str, served: int) -> dict[str, str]:
     """SGLang does not start with a longer context than its model's, though no sample reaches into our margin."""
-    config, tokens = text_config(ledger, launch, name), ledger.spec.recipe.sampling.context_tokens
+    config, tokens = text_config(ledger.spec, launch, name), ledger.spec.recipe.sampling.context_tokens
     longest = config.get("max_position_embeddings")
     if not isinstance(longest, int) or served <= longest:
         return {}

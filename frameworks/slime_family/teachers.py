@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from opd.frameworks.common.model_facts import check_headroom, warn_of_padding_that_teachers_lack
+from opd.frameworks.common.model_facts import check_headroom, text_config, warn_of_padding_that_teachers_lack
 from opd.frameworks.common.staging import Server, server_process
 from opd.frameworks.slime_family.hooks.flags import command_line
-from opd.frameworks.slime_family.model import context_env, require_whole_heads, text_config
+from opd.frameworks.slime_family.model import context_env, require_whole_heads
 from opd.frameworks.slime_family.settings import CONTEXT_MARGIN
 from opd.shared.adapter import Launch
 from opd.shared.parity import Ledger
@@ -15,7 +15,7 @@ _BATCHED_TOKENS = 4096  # bounds the logits, which span the vocabulary at every 
 
 
 def _check_engine(ledger: Ledger, launch: Launch, task: str) -> None:
-    layout, config = ledger.spec.layout, text_config(ledger, launch, f"teacher-{task}")
+    layout, config = ledger.spec.layout, text_config(ledger.spec, launch, f"teacher-{task}")
     engine, field = layout.teacher_engine(task), "layout.teacher.tensor_parallel"
     if task in layout.teachers:
         field = f"layout.teachers.{task}.tensor_parallel"
